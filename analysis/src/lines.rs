@@ -1,0 +1,60 @@
+//! A method's time by source line.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clrscope_snapshot::SourceFile;
+
+use crate::filter;
+use crate::methods::MethodId;
+use crate::profile::Profile;
+
+/// The time of one line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LineTime {
+    /// In the line's own code.
+    pub self_ns: u64,
+    /// In it and all that it calls. Recursion counts once.
+    pub total_ns: u64,
+}
+
+/// The time of one method in one file.
+#[derive(Debug)]
+pub struct FileTimes<'a> {
+    /// The method.
+    pub method: MethodId,
+    /// `None` for its time that has no line, which is then given as line 0.
+    pub file: Option<&'a SourceFile>,
+    /// By line number.
+    pub lines: BTreeMap<u32, LineTime>,
+}
+
+/// The lines of each method that matches a glob, the heaviest method first.
+pub fn line_times<'a>(profile: &'a Profile, pattern: &str) -> Vec<FileTimes<'a>> {
+    let Profile { tables, methods, .. } = profile;
+    let matches = filter::method_matcher(pattern);
+    let wanted: Vec<_> = methods.all().iter().map(|method| matches(&method.name)).collect();
+    let is_relevant = profile.stacks_with(|frame| wanted[methods.of_frame(frame) as usize]);
+    let mut files = BTreeMap::new();
+    for weighted in profile.stacks.iter().filter(|weighted| is_relevant[weighted.stack.index()]) {
+        let mut counted = BTreeSet::new();
+        for (depth, frame) in tables
+            .frames_of(weighted.stack)
+            .enumerate()
+            .filter(|(_, frame)| wanted[methods.of_frame(frame) as usize])
+        {
+            let method = methods.of_frame(frame);
+            let (file, line) = frame
+                .source
+                .map_or((None, 0), |source| (Some(&tables.source_files[source.file as usize]), source.line));
+            let key = (method, file.map(|file| (&file.path, &file.checksum)));
+            let times =
+                files.entry(key).or_insert_with(|| FileTimes { method, file, lines: BTreeMap::new() });
+            let time = times.lines.entry(line).or_default();
+            time.self_ns += if depth == 0 { weighted.ns } else { 0 };
+            time.total_ns += if counted.insert((key, line)) { weighted.ns } else { 0 };
+        }
+    }
+    let mut files: Vec<_> = files.into_values().collect();
+    files.sort_by_key(|times| std::cmp::Reverse(times.lines.values().map(|time| time.total_ns).max()));
+    files
+}

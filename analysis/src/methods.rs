@@ -1,0 +1,81 @@
+//! Groups a snapshot's functions into the methods that a reader thinks of.
+
+use clrscope_snapshot::{Frame, Function, FunctionKind, Tables};
+use rustc_hash::FxHashMap;
+
+/// Replaces what could move a terminal's cursor, break a line or reorder text.
+pub fn printable(text: &str) -> String {
+    let is_unsafe = |character: char| {
+        character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    text.replace(is_unsafe, "\u{fffd}")
+}
+
+/// An index into [`Methods`].
+pub type MethodId = u32;
+
+/// A method across all its tiers, instantiations and processes.
+#[derive(Debug)]
+pub struct Method {
+    /// With its parameters only if the snapshot holds another overload.
+    pub name: String,
+    /// What sort of code it is.
+    pub kind: FunctionKind,
+    /// The row of its module.
+    pub module: Option<u32>,
+}
+
+/// The methods of a snapshot.
+pub struct Methods {
+    methods: Vec<Method>,
+    of_code: Vec<MethodId>,
+}
+
+impl Methods {
+    pub(crate) fn new(tables: &Tables) -> Self {
+        // For each name, its one parameter list, or `None` once it is seen to have several.
+        let mut parameter_lists = FxHashMap::<&str, Option<&str>>::default();
+        for Function { name, parameters, .. } in
+            tables.functions.iter().filter(|function| !function.parameters.is_empty())
+        {
+            let known = parameter_lists.entry(name).or_insert(Some(parameters));
+            *known = known.filter(|known| known == parameters);
+        }
+        let (mut methods, mut by_name) = (Vec::new(), FxHashMap::default());
+        let method_of = |function: &Function| {
+            let suffix = match (function.kind(), parameter_lists.get(function.name.as_str())) {
+                (FunctionKind::Kernel, _) if !function.name.starts_with('[') => " [kernel]",
+                (_, Some(None)) => &function.parameters,
+                _ => "",
+            };
+            *by_name.entry(printable(&[&function.name, suffix].concat())).or_insert_with_key(|name| {
+                methods.push(Method { name: name.clone(), kind: function.kind(), module: function.module });
+                methods.len() as MethodId - 1
+            })
+        };
+        let of_function: Vec<_> = tables.functions.iter().map(method_of).collect();
+        Self {
+            methods,
+            of_code: tables.codes.iter().map(|code| of_function[code.function as usize]).collect(),
+        }
+    }
+
+    /// Every method, by id.
+    pub fn all(&self) -> &[Method] {
+        &self.methods
+    }
+
+    /// The method that a frame is in.
+    pub fn of_frame(&self, frame: &Frame) -> MethodId {
+        self.of_code[frame.code.index()]
+    }
+}
+
+impl std::ops::Index<MethodId> for Methods {
+    type Output = Method;
+
+    fn index(&self, id: MethodId) -> &Method {
+        &self.methods[id as usize]
+    }
+}

@@ -1,0 +1,121 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use clrscope_snapshot::{
+    Frame, Function, FunctionKind, Info, Process, Sample, Thread, ThreadId, ThreadState, Tier, Writer,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+/// One sample of 1 ms for each path, a second apart, on two threads in turn. A frame is `Name(parameters)`.
+fn profile(paths: &[impl AsRef<str>], filters: &Filters) -> Profile {
+    let mut writer = Writer::new(Vec::new(), Info::default()).unwrap();
+    writer.process(Process { pid: 7, name: "App".into(), ..Process::default() });
+    for (id, name) in [(0, "Even"), (1, "Odd")] {
+        writer.thread(Thread { id, process: 0, tid: 10 + id, name: name.into() });
+    }
+    for (index, path) in (0..).zip(paths) {
+        let mut stack = None;
+        for (offset, frame) in (0..).zip(path.as_ref().split('>')) {
+            let (name, parameters) = frame.split_at(frame.find('(').unwrap_or(frame.len()));
+            let kind = match name {
+                "[lib]" | "[lib: runtime]" => FunctionKind::Unnamed,
+                "[lib: GC]" => FunctionKind::UnnamedGc,
+                "[truncated]" => FunctionKind::Truncated,
+                "[unknown]" => FunctionKind::Unknown,
+                _ => FunctionKind::Managed,
+            };
+            let function = Function {
+                name: name.into(),
+                parameters: parameters.into(),
+                kind: kind.into(),
+                ..Function::default()
+            };
+            let code = writer.code(function, if index % 2 == 0 { Tier::Tier0 } else { Tier::Tier1 });
+            let frame = writer.frame(Frame { code, offset, ..Frame::default() });
+            stack = Some(writer.stack(stack, frame));
+        }
+        let (time_us, thread, stack) = (u64::from(index) * 1_000_000, ThreadId(index % 2), stack.unwrap());
+        writer.sample(Sample {
+            time_us,
+            thread,
+            stack,
+            weight_ns: 1_000_000,
+            state: ThreadState::Running,
+            context: 0,
+        });
+    }
+    Profile::read(&writer.finish(0).unwrap()[..], filters, |_| {}).unwrap()
+}
+
+fn folded(paths: &[impl AsRef<str>], filters: &Filters) -> String {
+    let (profile, mut output) = (profile(paths, filters), Vec::new());
+    export::write_folded(&CallTree::new(&profile), &profile.methods, &mut output).unwrap();
+    String::from_utf8(output).unwrap()
+}
+
+#[test]
+fn parameters_appear_only_to_tell_overloads_apart() {
+    let paths = ["A.Load(int)>A.Save(int)", "A.Load(string)>A.Save"];
+    assert_eq!(folded(&paths, &Filters::default()), "A.Load(int);A.Save 1000\nA.Load(string);A.Save 1000\n");
+}
+
+#[test]
+fn unnamed_runs_collapse_and_the_collector_keeps_its_time() {
+    let paths = ["[lib]>[lib]>A>[lib: runtime]>[lib: GC]>[lib: runtime]>[lib: GC]"];
+    assert_eq!(folded(&paths, &Filters::default()), "[lib];A;[lib: runtime];[lib: GC] 1000\n");
+}
+
+#[test]
+fn filters_intersect() {
+    let paths = ["Main>Orders.Load(int)", "Main>Orders.Load(long)", "Main>OrdersX.Save", "Main>Orders.Save"];
+    let kept_ms = |filters| profile(&paths, &filters).total_ns() / 1_000_000;
+    let some = |text: &str| Some(text.to_owned());
+    assert_eq!(kept_ms(Filters { namespace: some("Orders"), ..Filters::default() }), 3);
+    assert_eq!(kept_ms(Filters { method: some("load"), ..Filters::default() }), 2);
+    assert_eq!(kept_ms(Filters { method: some("*.Save"), thread: some("odd"), ..Filters::default() }), 1);
+    assert_eq!(kept_ms(Filters { process: some("7"), thread: some("10"), ..Filters::default() }), 2);
+    assert_eq!(kept_ms(Filters { process: some("Other"), ..Filters::default() }), 0);
+    let (from, to) = (Some(Duration::from_secs(1)), Some(Duration::from_secs(3)));
+    assert_eq!(kept_ms(Filters { from, to, ..Filters::default() }), 2);
+}
+
+#[test]
+fn quality_counts_cut_and_unknown_stacks() {
+    let profile = profile(&["A", "[truncated]>A", "A>[unknown]>B", "A"], &Filters::default());
+    assert_eq!(Quality::of(&profile), Quality { samples: 4, reach_root: 3, with_unknown_frame: 1 });
+}
+
+#[test]
+fn hostile_names_stay_text() {
+    let paths = ["a;b\n\u{1b}[2J><script&Gen 5"];
+    assert_eq!(folded(&paths, &Filters::default()), "a,b\u{fffd}\u{fffd}[2J;<script&Gen_5 1000\n");
+    let (profile, mut svg) = (profile(&paths, &Filters::default()), Vec::new());
+    export::write_svg(&CallTree::new(&profile), &profile.methods, "<b>", &mut svg).unwrap();
+    let svg = String::from_utf8(svg).unwrap();
+    assert!(svg.contains("&lt;script&amp;Gen_5") && !svg.contains("<script&") && !svg.contains("<b>"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn hot_spots_and_folded_stacks_match_a_plain_count(paths in prop::collection::vec("[a-d](>[a-d]){0,6}", 1..30)) {
+        let (mut times, mut lines) = (BTreeMap::<&str, [u64; 3]>::new(), BTreeMap::<String, u64>::new());
+        for (index, path) in paths.iter().enumerate() {
+            let leaf = times.entry(path.rsplit('>').next().unwrap()).or_default();
+            *leaf = [leaf[0] + 1, leaf[1], leaf[2] + u64::from(index % 2 == 0)];
+            BTreeSet::from_iter(path.split('>')).into_iter().for_each(|name| times.entry(name).or_default()[1] += 1);
+            *lines.entry(path.replace('>', ";")).or_default() += 1000;
+        }
+        let profile = profile(&paths, &Filters::default());
+        let spots = hot_spots(&profile, &CallTree::new(&profile));
+        prop_assert!(spots.is_sorted_by_key(|spot| std::cmp::Reverse(spot.self_ns)));
+        let in_ms = |spot: &HotSpot| [spot.self_ns, spot.total_ns, spot.unoptimised_ns()].map(|ns| ns / 1_000_000);
+        prop_assert_eq!(BTreeMap::from_iter(spots.iter().map(|spot| (&*profile.methods[spot.method].name, in_ms(spot)))), times);
+        let expected = BTreeSet::from_iter(lines.iter().map(|(path, weight)| format!("{path} {weight}")));
+        prop_assert_eq!(BTreeSet::from_iter(folded(&paths, &Filters::default()).lines().map(String::from)), expected);
+    }
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Takes a sample: the registers, the kernel stack, and the parts of the user stack that changed.
+//
+// The recorder keeps mirrors of recent stacks and unwinds from those. This side keeps a hash of
+// each block of each mirror, and sends only the blocks whose hash differs. A mirror belongs to one
+// CPU, so nothing here needs a lock, and it is matched by content, so any thread may use any mirror.
+#include "targets.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+enum {
+	PAGE_BYTES = 4096,
+	BLOCKS_PER_PAGE = PAGE_BYTES / BLOCK_BYTES,
+	MIRROR_BLOCKS = MIRROR_BYTES / BLOCK_BYTES,
+	// A stack that outgrows a mirror is sent as its two ends, and the frame links between them.
+	LEAF_BYTES = 256 * 1024,
+	LEAF_ALIGNMENT = 32 * 1024,
+	ROOT_BYTES = 32 * 1024,
+	LINK_BYTES = MIRROR_BYTES - LEAF_BYTES - ROOT_BYTES,
+	LINKS_PER_BLOCK = BLOCK_BYTES / sizeof(struct link),
+	MAX_LINKS_FOLLOWED = 4096,
+	// A record is sent once its patches pass this, so one more page always fits.
+	SEND_AT_BYTES = 24 * 1024,
+};
+
+struct outbox {
+	struct sample sample;
+	u8 patches[SEND_AT_BYTES + sizeof(struct patch) + PAGE_BYTES];
+	struct link links[LINKS_PER_BLOCK];
+	// Loop state lives here, not on the stack, so that the verifier need not trace its values.
+	u32 used, failed, links_kept;
+	u64 next_address, next_offset, end_address, frame_pointer;
+};
+
+struct mirror {
+	u64 salt;
+	u64 hashes[MIRROR_BLOCKS];
+};
+
+struct capture {
+	struct outbox *out;
+	struct mirror *mirror;
+};
+
+const volatile u32 wake_recorder_at_bytes = 0;
+
+MAP(outboxes, MAP_PERCPU_ARRAY, u32, struct outbox, 1);
+MAP(mirrors, MAP_ARRAY, u32, struct mirror, 1);
+struct {
+	int (*type)[MAP_RINGBUF];
+	int (*max_entries)[PAGE_BYTES];
+} samples SEC(".maps");
+
+// Each step is a bijection, so a change to one word always changes the hash.
+INLINE u64 mix(u64 state, u64 word)
+{
+	state = (state ^ word) * 0x9E3779B97F4A7C15;
+	return state ^ (state >> 29);
+}
+
+static __attribute__((noinline)) u64 hash_block(const u64 *words, u64 salt)
+{
+	u64 a = salt + 1, b = 2, c = 3;
+#pragma unroll
+	for (u32 i = 0; i < BLOCK_BYTES / 8 - 1; i += 3) {
+		a = mix(a, words[i]);
+		b = mix(b, words[i + 1]);
+		c = mix(c, words[i + 2]);
+		// Interleaves the three lanes, which keeps the multiplier busy and the lanes in registers.
+		asm volatile("" : "+r"(a), "+r"(b), "+r"(c) : : "memory");
+	}
+	return mix(mix(mix(a, words[BLOCK_BYTES / 8 - 1]), b), c);
+}
+
+INLINE void send(struct capture *capture)
+{
+	struct outbox *out = capture->out;
+	u64 used = out->used;
+	out->used = 0;
+	OPAQUE(used);
+	if (out->failed || used > sizeof(out->patches))
+		return;
+	// The recorder polls; it is woken only when the ring is filling up.
+	u64 wake = ringbuf_query(&samples, RINGBUF_AVAILABLE_DATA) > wake_recorder_at_bytes;
+	if (ringbuf_output(&samples, out, sizeof(struct sample) + used, wake ? RINGBUF_FORCE_WAKEUP : RINGBUF_NO_WAKEUP)) {
+		// The recorder's mirror now lacks blocks that we have hashes of, so void them all.
+		capture->mirror->salt++;
+		out->failed = 1;
+		count_loss(LOST_BUFFER_FULL);
+	}
+}
+
+// Where the next patch goes. It has room for a page.
+INLINE struct patch *next_patch(struct capture *capture)
+{
+	if (capture->out->used > SEND_AT_BYTES)
+		send(capture);
+	u64 used = capture->out->used;
+	OPAQUE(used);
+	return used > SEND_AT_BYTES ? 0 : (void *)&capture->out->patches[used];
+}
+
+// Keeps the patch up to its last block that differs from the mirror.
+INLINE void keep_changes(struct capture *capture, struct patch *patch, u32 offset, u32 length)
+{
+	u32 changed = 0;
+	for (u32 at = 0; at < PAGE_BYTES; at += BLOCK_BYTES) {
+		OPAQUE(length);
+		if (at >= length)
+			break;
+		u64 hash = hash_block((void *)(patch + 1) + at, capture->mirror->salt);
+		u64 *known = &capture->mirror->hashes[(offset + at) / BLOCK_BYTES % MIRROR_BLOCKS];
+		if (*known != hash)
+			changed = at + BLOCK_BYTES;
+		*known = hash;
+	}
+	*patch = (struct patch){ offset, changed };
+	if (changed)
+		capture->out->used += sizeof(*patch) + changed;
+}
+
+static long copy_page(u32 index __attribute__((unused)), struct capture *capture)
+{
+	struct outbox *out = capture->out;
+	struct patch *patch = next_patch(capture);
+	u64 address = out->next_address, length = PAGE_BYTES - address % PAGE_BYTES;
+	if (!patch || out->failed || address >= out->end_address)
+		return 1;
+	if (length > out->end_address - address)
+		length = out->end_address - address;
+	OPAQUE(length);
+	if (length > PAGE_BYTES)
+		return 1;
+	// A page that was never touched reads as zeros, and frames beyond it still count.
+	read_user(patch + 1, length, address);
+	keep_changes(capture, patch, out->next_offset, length);
+	out->next_address += length;
+	out->next_offset += length;
+	return 0;
+}
+
+INLINE void copy_region(struct capture *capture, struct region *region, u64 start, u64 end, u32 offset)
+{
+	*region = (struct region){ start, offset, end - start };
+	capture->out->next_address = start;
+	capture->out->next_offset = offset;
+	capture->out->end_address = end;
+	loop(MIRROR_BYTES / PAGE_BYTES + 1, copy_page, capture, 0);
+}
+
+INLINE void send_link_block(struct capture *capture)
+{
+	struct outbox *out = capture->out;
+	struct patch *patch = next_patch(capture);
+	if (!patch)
+		return;
+	read_kernel(patch + 1, BLOCK_BYTES, out->links);
+	keep_changes(capture, patch, LEAF_BYTES + (out->links_kept - 1) / LINKS_PER_BLOCK * BLOCK_BYTES, BLOCK_BYTES);
+}
+
+static long copy_link(u32 index __attribute__((unused)), struct capture *capture)
+{
+	struct outbox *out = capture->out;
+	struct link *link = &out->links[out->links_kept % LINKS_PER_BLOCK];
+	u64 address = out->frame_pointer;
+	if (address >= out->sample.root.address || read_user(link->words, sizeof(link->words), address))
+		return 1;
+	link->address = address;
+	out->frame_pointer = link->words[0];
+	u64 last = out->frame_pointer <= address;
+	if (address + sizeof(link->words) <= out->sample.leaf.address + out->sample.leaf.length)
+		return last;
+	if (++out->links_kept % LINKS_PER_BLOCK == 0)
+		send_link_block(capture);
+	return last || out->links_kept >= LINK_BYTES / sizeof(struct link);
+}
+
+// glibc and musl put a thread's control block just above its stack.
+INLINE u64 stack_top(struct task_struct *task, u64 sp)
+{
+	u64 control_block = task->thread.fsbase, first_stack = task->mm->start_stack;
+	u64 top = control_block - sp < first_stack - sp ? control_block : first_stack;
+	if (top - sp > MIRROR_BYTES && task->pid != task->tgid)
+		top = control_block; // On a signal stack, the thread's own stack is still wanted.
+	return (top + BLOCK_BYTES - 1) & -(u64)BLOCK_BYTES;
+}
+
+INLINE void copy_user_stack(struct capture *capture, struct task_struct *task)
+{
+	struct outbox *out = capture->out;
+	struct sample *sample = &out->sample;
+	u64 start = sample->registers.sp & -(u64)BLOCK_BYTES, top = stack_top(task, sample->registers.sp);
+	if (top - start <= MIRROR_BYTES) {
+		// Placed from the top, so that outer frames keep their blocks as the depth changes.
+		copy_region(capture, &sample->leaf, start, top, MIRROR_BYTES - (top - start));
+		return;
+	}
+	sample->flags |= SAMPLE_HAS_GAP;
+	u64 base = start & -(u64)LEAF_ALIGNMENT;
+	copy_region(capture, &sample->leaf, start, base + LEAF_BYTES, start - base);
+	copy_region(capture, &sample->root, top - ROOT_BYTES, top, MIRROR_BYTES - ROOT_BYTES);
+	out->frame_pointer = sample->registers.bp;
+	out->links_kept = 0;
+	loop(MAX_LINKS_FOLLOWED, copy_link, capture, 0);
+	if (out->links_kept % LINKS_PER_BLOCK)
+		send_link_block(capture);
+	sample->links = (struct region){ 0, LEAF_BYTES, out->links_kept * sizeof(struct link) };
+}
+
+INLINE void copy_kernel_stack(struct capture *capture, void *context)
+{
+	struct patch *patch = next_patch(capture);
+	long length = patch ? get_stack(context, patch + 1, MAX_KERNEL_FRAMES * sizeof(u64), 0) : 0;
+	if (length > 0) {
+		*patch = (struct patch){ KERNEL_STACK_PATCH, length };
+		capture->out->used += sizeof(*patch) + length;
+	}
+}
+
+// Returning 0 keeps the sample out of the perf event's own buffer.
+SEC("perf_event")
+int take_sample(struct registers *interrupted)
+{
+	u32 pid = current_pid(), zero = 0;
+	if (!(target_flags(pid) & TARGET_SAMPLE))
+		return 0;
+	u32 tid = current_tid(), mirror = current_cpu() * MIRRORS_PER_CPU + tid % MIRRORS_PER_CPU;
+	struct capture capture = { map_lookup(&outboxes, &zero), map_lookup(&mirrors, &mirror) };
+	struct outbox *out = capture.out;
+	if (!out || !capture.mirror)
+		return 0;
+
+	struct sample *sample = &out->sample;
+	sample->time = monotonic_ns();
+	sample->pid = pid;
+	sample->tid = tid;
+	sample->mirror = mirror;
+	sample->flags = SAMPLE_CONTINUES;
+	sample->leaf = sample->root = sample->links = (struct region){ 0, 0, 0 };
+	out->used = out->failed = 0;
+
+	struct task_struct *task = current_task();
+	if (task->mm && !(task->flags & PF_IO_WORKER)) {
+		sample->flags |= SAMPLE_HAS_USER_STACK;
+		read_kernel(&sample->registers, sizeof(sample->registers), user_registers_of(task));
+		copy_user_stack(&capture, task);
+	}
+	u64 code_segment = interrupted->cs;
+	OPAQUE(code_segment);
+	if ((code_segment & 3) == 0)
+		copy_kernel_stack(&capture, interrupted);
+	sample->flags &= ~SAMPLE_CONTINUES;
+	send(&capture);
+	return 0;
+}
+
+// The least that any eBPF profiler can cost. Only the benchmark loads it.
+SEC("perf_event")
+int do_nothing(void)
+{
+	return 0;
+}

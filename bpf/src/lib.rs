@@ -1,0 +1,135 @@
+//! The kernel programs of clrscope, compiled from `programs/` and embedded, and their loader.
+//!
+//! They need Linux 5.17 with BTF. Nothing is pinned, so they vanish with the process that loaded them.
+
+mod records;
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+
+use aya::maps::{Array, HashMap, MapData, RingBuf};
+use aya::programs::{PerfEvent, RawTracePoint};
+pub use aya::util::online_cpus;
+use aya::{Ebpf, EbpfLoader};
+pub use records::*;
+
+/// Why the programs could not be loaded or used.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each wraps the error that it names")]
+pub enum Error {
+    #[error(transparent)]
+    Load(#[from] aya::EbpfError),
+    #[error(transparent)]
+    Program(#[from] aya::programs::ProgramError),
+    #[error(transparent)]
+    Map(#[from] aya::maps::MapError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+/// Which program a timer runs.
+#[derive(Clone, Copy)]
+pub enum TimerProgram {
+    /// The sampler.
+    Sample,
+    /// An empty program, to measure the least that sampling can cost.
+    Empty,
+}
+
+/// What the programs had to drop, since they were loaded.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    /// Samples that did not fit in the ring buffer.
+    pub buffer_full: u64,
+    /// Child processes that did not fit in the table of targets.
+    pub too_many_processes: u64,
+}
+
+const TARGET_SAMPLE: u32 = 1;
+const TARGET_FOLLOW_CHILDREN: u32 = 2;
+
+/// The loaded programs and their maps.
+pub struct Programs {
+    object: Ebpf,
+    samples: RingBuf<MapData>,
+    targets: HashMap<MapData, u32, u32>,
+    losses: Array<MapData, u64>,
+}
+
+impl Programs {
+    /// Creates the maps. No process is a target yet.
+    pub fn load() -> Result<Self, Error> {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let ring_bytes = (cpus << 19).next_power_of_two().clamp(2 << 20, 8 << 20);
+        let pid_namespace = std::fs::metadata("/proc/self/ns/pid")?.ino() as u32;
+        let mut object = EbpfLoader::new()
+            .override_global("recorder_pid_namespace", &pid_namespace, true)
+            .override_global("wake_recorder_at_bytes", &(ring_bytes / 4), true)
+            .map_max_entries("samples", ring_bytes)
+            .map_max_entries("mirrors", cpus * MIRRORS_PER_CPU)
+            .load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sampler.o")))?;
+        let mut map = |name| object.take_map(name).expect("the embedded object defines this map");
+        let (samples, targets, losses) = (map("samples"), map("targets"), map("losses"));
+        Ok(Self {
+            object,
+            samples: samples.try_into()?,
+            targets: targets.try_into()?,
+            losses: losses.try_into()?,
+        })
+    }
+
+    fn program(&mut self, name: &str) -> &mut aya::programs::Program {
+        self.object.program_mut(name).expect("the embedded object defines this program")
+    }
+
+    /// Loads a program, and returns the descriptor to attach to perf events. It lives as long as `self`.
+    pub fn timer_program(&mut self, which: TimerProgram) -> Result<RawFd, Error> {
+        let name = match which {
+            TimerProgram::Sample => "take_sample",
+            TimerProgram::Empty => "do_nothing",
+        };
+        let program: &mut PerfEvent = self.program(name).try_into()?;
+        program.load()?;
+        Ok(program.fd()?.as_fd().as_raw_fd())
+    }
+
+    /// Samples one process.
+    pub fn sample_process(&mut self, pid: u32) -> Result<(), Error> {
+        Ok(self.targets.insert(pid, TARGET_SAMPLE, 0)?)
+    }
+
+    /// Samples every process that `pid` starts from now on, and their descendants.
+    pub fn sample_descendants(&mut self, pid: u32) -> Result<(), Error> {
+        self.targets.insert(pid, TARGET_FOLLOW_CHILDREN, 0)?;
+        let program: &mut RawTracePoint = self.program("follow_fork").try_into()?;
+        program.load()?;
+        program.attach("sched_process_fork")?;
+        Ok(())
+    }
+
+    /// Frees the places of targets that are gone.
+    pub fn forget_targets(&mut self, is_gone: impl Fn(u32) -> bool) {
+        let gone: Vec<u32> = self.targets.keys().flatten().filter(|&pid| is_gone(pid)).collect();
+        for pid in gone {
+            // The fork program may have removed it first.
+            let _ = self.targets.remove(&pid);
+        }
+    }
+
+    /// Passes on each record that is waiting. [`SampleHeader::parse`] reads them.
+    pub fn drain(&mut self, mut on_record: impl FnMut(&[u8])) {
+        while let Some(record) = self.samples.next() {
+            on_record(&record);
+        }
+    }
+
+    /// Becomes readable when the ring buffer is filling up.
+    pub fn wakeup(&self) -> BorrowedFd<'_> {
+        self.samples.as_fd()
+    }
+
+    /// What was dropped so far.
+    pub fn losses(&self) -> Result<Losses, Error> {
+        Ok(Losses { buffer_full: self.losses.get(&0, 0)?, too_many_processes: self.losses.get(&1, 0)? })
+    }
+}

@@ -1,0 +1,46 @@
+//! The `clrscope` command. Results go to standard output, and everything else to standard error.
+
+mod args;
+mod doctor;
+mod export;
+mod load;
+mod output;
+mod ps;
+mod record;
+mod report;
+mod symbols;
+mod units;
+
+use std::io;
+use std::process::ExitCode;
+
+use args::Command;
+use clap::Parser;
+use console::style;
+
+/// Prints an error. Its text may quote a name that the target chose.
+fn complain(error: &anyhow::Error) {
+    eprintln!(
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        clrscope_analysis::printable(&format!("{error:#}"))
+    );
+}
+
+fn main() -> ExitCode {
+    let result = match args::Cli::parse().command {
+        Command::Record(args) => record::run(args),
+        Command::Report(args) => report::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Export(args) => export::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Ps => ps::run().map(|()| ExitCode::SUCCESS),
+        Command::Doctor { process } => doctor::run(process.as_deref()),
+    };
+    result.unwrap_or_else(|error| {
+        // A reader such as `head` may stop early, and that is no failure.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        complain(&error);
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,79 @@
+//! An output file that appears only once there is something to put in it, and never replaces
+//! another unless told to.
+
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clrscope_collector::InvokingUser;
+use tempfile::TempPath;
+
+pub struct Output {
+    pub file: File,
+    /// `None` for standard output, a device or a pipe.
+    pub path: Option<PathBuf>,
+    /// Where the file is until [`Output::publish`].
+    temporary: Option<TempPath>,
+    overwrite: bool,
+}
+
+pub fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+impl Output {
+    /// Under `sudo` the file belongs to the invoking user.
+    pub fn create(path: &Path, overwrite: bool, mode: u32) -> Result<Self> {
+        let stream = |file| Ok(Self { file, path: None, temporary: None, overwrite });
+        let cannot_write = || format!("cannot write {}; choose another place with -o", path.display());
+        if is_standard_stream(path) {
+            return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
+        }
+        if path.is_dir() {
+            bail!("{} is a folder. Give -o the name of a file", path.display());
+        }
+        if path.exists()
+            && (!path.is_file() || path.starts_with("/dev/fd") || path == Path::new("/dev/stdout"))
+        {
+            return stream(OpenOptions::new().append(true).open(path).with_context(cannot_write)?);
+        }
+        if !overwrite && path.symlink_metadata().is_ok() {
+            bail!(
+                "{} already exists. Choose another name with -o, or replace it with --overwrite",
+                path.display()
+            );
+        }
+        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let created = tempfile::Builder::new()
+            .prefix(".clrscope-")
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder);
+        // The library's own message names the temporary file, which would only confuse.
+        let (file, temporary) =
+            created.map_err(|error| io::Error::from(error.kind())).with_context(cannot_write)?.into_parts();
+        if let Some(user) = InvokingUser::get() {
+            // Some file systems have no owners, and the file is still good there.
+            let _ = std::os::unix::fs::fchown(&file, Some(user.uid), Some(user.gid));
+        }
+        Ok(Self { file, path: Some(path.to_owned()), temporary: Some(temporary), overwrite })
+    }
+
+    /// Gives the file its name. Until then, dropping it leaves nothing behind.
+    pub fn publish(&mut self) -> io::Result<()> {
+        match self.temporary.take().zip(self.path.as_ref()) {
+            Some((temporary, path)) if self.overwrite => Ok(temporary.persist(path)?),
+            Some((temporary, path)) => Ok(temporary.persist_noclobber(path)?),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Standard output, buffered.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut output = io::BufWriter::new(io::stdout().lock());
+    write(&mut output)?;
+    Ok(output.flush()?)
+}

@@ -1,0 +1,28 @@
+//! `clrscope ps`
+
+use anyhow::Result;
+use clrscope_analysis::printable;
+
+use crate::output;
+
+pub fn run() -> Result<()> {
+    let listing = clrscope_collector::list_processes();
+    output::print(|out| {
+        writeln!(out, "{:>8}  {:<14}  {:<12}  NAME", "PID", "RUNTIME", "CONTAINER")?;
+        listing.processes.iter().try_for_each(|process| {
+            let (runtime, container) =
+                (process.runtime.to_string(), process.container.as_deref().unwrap_or("-"));
+            writeln!(out, "{:>8}  {runtime:<14}  {container:<12}  {}", process.pid, printable(&process.name))
+        })
+    })?;
+    if listing.processes.is_empty() {
+        eprintln!("No .NET process was found.");
+    }
+    if listing.unreadable > 0 && !rustix::process::geteuid().is_root() {
+        eprintln!(
+            "{} processes of other users could not be checked; run with sudo to include them.",
+            listing.unreadable
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! `clrscope record`
+
+mod progress;
+mod signals;
+
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal, Seek, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitCode};
+use std::time::SystemTime;
+
+use anyhow::{Result, bail, ensure};
+use clrscope_analysis::{Filters, Profile, printable};
+use clrscope_collector::{self as collector, BackendKind, NameSources, Options, Recording, Stopper};
+use indicatif::DecimalBytes;
+use progress::ProgressLine;
+
+use crate::args::{Backend, NameSource, Record};
+use crate::output::{self, Output};
+use crate::report;
+
+const TOP_METHODS: usize = 10;
+/// As a shell reports a command that it cannot find, or cannot run.
+const NOT_FOUND: u8 = 127;
+const NOT_RUNNABLE: u8 = 126;
+
+/// The snapshot's destination. A stream cannot be read back for the summary, so it gets a copy.
+struct Sink {
+    output: Output,
+    copy: Option<File>,
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.output.file.write_all(bytes)?;
+        // The summary is not worth failing the recording for.
+        self.copy.take_if(|copy| copy.write_all(bytes).is_err());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.publish()
+    }
+}
+
+fn options(args: &Record) -> Options {
+    let allows = |source| args.names.contains(&source);
+    Options {
+        backend: match args.backend {
+            Backend::Auto => None,
+            Backend::Ebpf => Some(BackendKind::Ebpf),
+            Backend::Perf => Some(BackendKind::Perf),
+        },
+        frequency: args.frequency,
+        duration: args.duration,
+        name_sources: NameSources {
+            events: allows(NameSource::Events),
+            memory: allows(NameSource::Memory),
+            perf_map: allows(NameSource::PerfMap),
+        },
+    }
+}
+
+/// `NAME-20270102-153000.csnap`, in UTC, with a number added if that is taken.
+fn default_path(name: &str) -> PathBuf {
+    let name: String = name
+        .chars()
+        .filter(|character| character.is_alphanumeric() || "._".contains(*character))
+        .take(64)
+        .collect();
+    let time = humantime::format_rfc3339_seconds(SystemTime::now())
+        .to_string()
+        .replace(['-', ':', 'Z'], "")
+        .replace('T', "-");
+    let numbered = |number| {
+        PathBuf::from(if number == 1 {
+            format!("{name}-{time}.csnap")
+        } else {
+            format!("{name}-{time}-{number}.csnap")
+        })
+    };
+    (1..).map(numbered).find(|path| !path.exists()).unwrap_or_default()
+}
+
+fn launch_name(command: &[std::ffi::OsString]) -> String {
+    let assembly = command
+        .iter()
+        .take(3)
+        .map(Path::new)
+        .find(|path| path.extension().is_some_and(|extension| extension == "dll"));
+    assembly.unwrap_or(Path::new(&command[0])).file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn run(args: Record) -> Result<ExitCode> {
+    let pid = args.process.as_deref().map(collector::find_process).transpose()?;
+    let name = pid.map_or_else(|| launch_name(&args.command), collector::process_name);
+    let path = args.output.clone().unwrap_or_else(|| default_path(&name));
+    let uses_stdout = output::is_standard_stream(&path);
+    if uses_stdout {
+        ensure!(
+            pid.is_some(),
+            "a launched program keeps standard output, so -o - cannot use it. Give -o a file"
+        );
+        ensure!(
+            !io::stdout().is_terminal(),
+            "a snapshot is binary, and standard output is a terminal. Redirect it, or give -o a file"
+        );
+    }
+    let output = Output::create(&path, args.overwrite, 0o600)?;
+    let mut sink = Sink { copy: output.path.is_none().then(|| tempfile::tempfile().ok()).flatten(), output };
+    let stopper = Stopper::default();
+
+    if let Some(pid) = pid {
+        signals::stop_on_signal(&stopper, None)?;
+        let recording = Recording::attach(pid, args.native, options(&args))?;
+        record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, false))?;
+        summarise(sink, !uses_stdout)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (recording, child) = match Recording::launch(&args.command[0], &args.command[1..], options(&args)) {
+        Ok(launched) => launched,
+        Err(error @ collector::Error::Launch { .. }) => {
+            let is_missing = matches!(&error, collector::Error::Launch { cause, .. } if cause.kind() == io::ErrorKind::NotFound);
+            crate::complain(&error.into());
+            return Ok(if is_missing { NOT_FOUND } else { NOT_RUNNABLE }.into());
+        }
+        Err(error) => bail!(error),
+    };
+    // Whatever goes wrong from here on, the program runs to its own end.
+    let recorded = signals::stop_on_signal(&stopper, Some(child.id()))
+        .and_then(|()| record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, true)))
+        .and_then(|()| summarise(sink, false))
+        .inspect_err(crate::complain);
+    Ok(wait_for(child)?.max(recorded.is_err().into()).into())
+}
+
+fn record(recording: Recording, sink: &mut Sink, stopper: &Stopper, mut line: ProgressLine) -> Result<()> {
+    Ok(recording.run(sink, stopper, |progress| line.show(&progress))?)
+}
+
+fn wait_for(mut child: Child) -> Result<u8> {
+    if child.try_wait()?.is_none() {
+        eprintln!(
+            "\nThe recording is over. Waiting for the program (pid {}) to exit; Ctrl-C interrupts it.",
+            child.id()
+        );
+    }
+    let status = child.wait()?;
+    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+fn summarise(sink: Sink, may_use_stdout: bool) -> Result<()> {
+    let Sink { output: Output { file, path, .. }, copy } = sink;
+    let Some(mut saved) = copy.or(path.is_some().then_some(file)) else { return Ok(()) };
+    saved.rewind()?;
+    let profile = Profile::read(BufReader::new(&saved), &Filters::default(), |_| {})?;
+    let mut text = Vec::new();
+    report::write_summary(&mut text, &profile, false)?;
+    report::write_hot_spots(&mut text, &profile, TOP_METHODS)?;
+    eprintln!();
+    if may_use_stdout {
+        io::stdout().write_all(&text)?
+    } else {
+        io::stderr().write_all(&text)?
+    }
+    if let Some(path) = path {
+        let quoted = |path: &Path| printable(&shlex::try_quote(&path.to_string_lossy()).unwrap_or_default());
+        let (file, graph) = (quoted(&path), quoted(&path.with_extension("svg")));
+        eprintln!("\nSaved {file} ({}). Next:", DecimalBytes(saved.metadata()?.len()));
+        eprintln!("  clrscope report {file} --tree\n  clrscope export {file} --format svg -o {graph}");
+    }
+    Ok(())
+}

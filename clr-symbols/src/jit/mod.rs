@@ -1,0 +1,259 @@
+//! Code that a process generates as it runs.
+//!
+//! Events name it best, since they carry times. What they do not cover is looked up in the
+//! runtime's memory, and failing that in a perf map.
+
+mod body;
+mod modules;
+mod perf_map;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use body::Body;
+use diagnostics_ipc::events::{self, CodeEvent};
+use modules::Modules;
+use perf_map::PerfMap;
+use rustc_hash::FxHashMap;
+
+use crate::assembly::Assembly;
+use crate::files::MappedFiles;
+use crate::images::Images;
+use crate::names::runtime_text;
+use crate::place::{CodeAddress, Name, Place};
+use crate::ranges::RangeMap;
+use crate::runtime::{CoreClr, Found, MethodRef};
+use crate::source::Source;
+use crate::space::NameSources;
+use crate::target::Target;
+use crate::unwind::{Rule, instructions};
+
+/// The rest of the process.
+pub struct Context<'a> {
+    pub target: &'a dyn Target,
+    pub memory: &'a Source,
+    pub images: &'a Images,
+    pub files: &'a MappedFiles,
+    pub runtime: Option<&'a CoreClr>,
+    pub sources: NameSources,
+    /// Whether events will say when code is freed.
+    pub events_are_live: bool,
+}
+
+struct Lazy<T> {
+    description: T,
+    body: OnceCell<Box<Body>>,
+}
+
+fn lazy<T>(description: T) -> Rc<Lazy<T>> {
+    Rc::new(Lazy { description, body: OnceCell::new() })
+}
+
+pub fn range_of(method: &events::Method) -> Range<u64> {
+    method.start..method.start.saturating_add(method.size.into())
+}
+
+#[derive(Default)]
+pub struct GeneratedCode {
+    modules: Modules,
+    announced: RangeMap<Rc<Lazy<events::Method>>>,
+    /// Counts, by address, the events that have arrived but are later than the samples handled so far.
+    /// Memory at such an address no longer holds what those samples saw.
+    coming_changes: FxHashMap<u64, u32>,
+    discovered: RangeMap<Rc<Body>>,
+    loaded_images: FxHashMap<u64, Option<Rc<Assembly>>>,
+    /// With no events, the freeable code seen in the last batch of samples and in this one.
+    sightings: [RangeMap<MethodRef>; 2],
+    perf_map: Option<PerfMap>,
+    listed: RangeMap<Rc<Lazy<String>>>,
+    perf_map_is_stale: bool,
+    /// Whether events have listed every method, so that any other code is a stub.
+    events_are_complete: bool,
+}
+
+fn changed_address(event: &CodeEvent) -> Option<u64> {
+    match event {
+        CodeEvent::MethodLoad(method) => Some(method.start),
+        CodeEvent::MethodUnload(start) => Some(*start),
+        _ => None,
+    }
+}
+
+impl GeneratedCode {
+    /// Call when an event arrives, and [`GeneratedCode::apply`] when its time comes.
+    pub fn expect(&mut self, event: &CodeEvent) {
+        if let Some(address) = changed_address(event) {
+            *self.coming_changes.entry(address).or_default() += 1;
+        }
+    }
+
+    pub fn will_change(&self, start: u64) -> bool {
+        self.coming_changes.contains_key(&start)
+    }
+
+    /// Returns the addresses whose meaning changed.
+    pub fn apply(&mut self, event: CodeEvent) -> Vec<Range<u64>> {
+        if let Some(address) = changed_address(&event)
+            && let Some(count) = self.coming_changes.remove(&address).filter(|&count| count > 1)
+        {
+            self.coming_changes.insert(address, count - 1);
+        }
+        match event {
+            CodeEvent::MethodLoad(method) => {
+                let range = range_of(&method);
+                let mut changed = self.forget(&range);
+                self.announced.replace(range.clone(), lazy(method));
+                changed.push(range);
+                return changed;
+            }
+            CodeEvent::MethodUnload(start) => return self.forget(&(start..start.saturating_add(1))),
+            CodeEvent::ModuleLoad(module) => self.modules.load(module),
+            CodeEvent::ModuleUnload(id) => self.modules.unload(id),
+            CodeEvent::RundownComplete => self.events_are_complete = true,
+        }
+        Vec::new()
+    }
+
+    /// Forgets the code in a range, and returns where it was.
+    pub fn forget(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let announced = self.announced.remove(range).into_iter().map(|(range, _)| range);
+        announced.chain(self.discovered.remove(range).into_iter().map(|(range, _)| range)).collect()
+    }
+
+    /// Forgets the code that could have been freed by an event that we missed.
+    pub fn distrust_events(&mut self) {
+        self.events_are_complete = false;
+        self.discovered = RangeMap::default();
+        for (range, method) in self.announced.remove(&(0..u64::MAX)) {
+            if !method.description.is_dynamic() {
+                self.announced.replace(range, method);
+            }
+        }
+    }
+
+    /// Call between batches of samples, when the process may have moved on.
+    pub fn start_batch(&mut self) {
+        self.perf_map_is_stale = true;
+        self.sightings = [std::mem::take(&mut self.sightings[1]), RangeMap::default()];
+    }
+
+    /// Takes in the perf map's entries up to `time`, and returns the addresses whose meaning changed.
+    pub fn follow_perf_map(&mut self, time: u64) -> Vec<Range<u64>> {
+        let mut changed = Vec::new();
+        let Some(perf_map) = &mut self.perf_map else { return changed };
+        while let Some(entry) = perf_map.next_by(time, self.perf_map_is_stale) {
+            // .NET 10 lists whole blocks of stubs, which later methods overlap. Stubs need no entry.
+            if !entry.name.starts_with("stub") {
+                changed.extend(
+                    self.listed
+                        .replace(entry.range.clone(), lazy(entry.name))
+                        .into_iter()
+                        .map(|(range, _)| range),
+                );
+            }
+        }
+        self.perf_map_is_stale = perf_map.has_more();
+        changed
+    }
+
+    pub fn locate(&mut self, at: CodeAddress, time: u64, context: &Context) -> Place {
+        let address = at.instruction();
+        if let Some((_, method)) = self.announced.get(address) {
+            let (modules, is_freed) =
+                (&mut self.modules, self.coming_changes.contains_key(&method.description.start));
+            let body = method
+                .body
+                .get_or_init(|| Body::from_event(&method.description, is_freed, modules, context).into());
+            return body.locate(at, is_freed, modules, context);
+        }
+        if let Some(place) = context.sources.memory.then(|| self.locate_in_memory(at, context)).flatten() {
+            return place;
+        }
+        if context.sources.perf_map && self.perf_map.is_none() && std::mem::take(&mut self.perf_map_is_stale)
+        {
+            self.perf_map = PerfMap::open(context.target.perf_map_files());
+            self.perf_map_is_stale = self.perf_map.is_some();
+            self.follow_perf_map(time);
+        }
+        if let Some((range, entry)) = self.listed.get(address) {
+            let body = entry.body.get_or_init(|| Body::from_list(range, &entry.description, context).into());
+            return body.locate(at, false, &mut self.modules, context);
+        }
+        let indexed = context.runtime.and_then(|runtime| runtime.find(address));
+        if matches!(indexed, Some(Found::Stub)) || (indexed.is_none() && self.events_are_complete) {
+            return Place { provisional: indexed.is_none(), ..without_name(Name::stub(), at, context) };
+        }
+        let reason =
+            context.runtime.and_then(CoreClr::obstacle).unwrap_or("generated code that nothing names");
+        // A perf map may be slow to list it.
+        Place {
+            transient: self.perf_map.is_some(),
+            provisional: true,
+            ..without_name(Name::unknown(reason), at, context)
+        }
+    }
+
+    fn locate_in_memory(&mut self, at: CodeAddress, context: &Context) -> Option<Place> {
+        let address = at.instruction();
+        if let Some((range, body)) = self.discovered.get(address) {
+            return Some(body.locate(
+                at,
+                self.coming_changes.contains_key(&range.start),
+                &mut self.modules,
+                context,
+            ));
+        }
+        let runtime = context.runtime?;
+        let freed = || {
+            let place = Place::new(Name::unknown("code that was freed"), 0, Rule::Unknown);
+            Place { transient: true, provisional: true, ..place }
+        };
+        let (start, is_collectible) = match runtime.find(address)? {
+            Found::Code { start, is_collectible } => (start, is_collectible),
+            Found::Stub => return None,
+            Found::Freed => return Some(freed()),
+            Found::Image(base) => {
+                let read = || Assembly::from_memory(context.memory.skip(base)).map(Rc::new);
+                return self
+                    .loaded_images
+                    .entry(base)
+                    .or_insert_with(read)
+                    .as_ref()?
+                    .locate(at.relative_to(base), context.target);
+            }
+        };
+        let Some(header) = runtime.code_header(start).filter(|header| address < header.end()) else {
+            return Some(freed());
+        };
+        let Some(method) = runtime.method(header.method_desc) else { return Some(freed()) };
+        let range = start..header.end();
+        let is_freeable =
+            is_collectible || matches!(&method, MethodRef::Dynamic(name) if !runtime_text::is_il_stub(name));
+        let transient = is_freeable && !context.events_are_live;
+        if transient {
+            self.sightings[1].replace(range.clone(), method.clone());
+            if let MethodRef::Defined { module, .. } = method {
+                self.modules.unload(module);
+            }
+        }
+        let was_replaced = self.sightings[0].get(address).is_some_and(|(_, earlier)| *earlier != method);
+        if is_freeable && (was_replaced || self.will_change(start)) {
+            return Some(freed());
+        }
+        let body = Body::from_memory(start, header, method, is_freeable, &mut self.modules, context);
+        let place = Place { transient, ..body.locate(at, false, &mut self.modules, context) };
+        if !transient {
+            self.discovered.replace(range, Rc::new(body));
+        }
+        Some(place)
+    }
+}
+
+fn without_name(name: Name, at: CodeAddress, context: &Context) -> Place {
+    let plausible = !at.is_return || instructions::follows_call(context.memory, at.value) != Some(false);
+    Place {
+        plausible,
+        ..Place::new(name, 0, instructions::rule(context.memory, at.value, at.is_return, None))
+    }
+}

@@ -1,0 +1,51 @@
+//! Names of native functions, through blazesym.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+
+use blazesym::helper::ElfResolver;
+use blazesym::symbolize::{FindSymOpts, Symbolize};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::elf::Elf;
+
+pub struct Symbols(ElfResolver);
+
+pub struct Found {
+    pub name: String,
+    pub start: u64,
+    pub size: Option<u64>,
+}
+
+impl Symbols {
+    /// blazesym maps what it reads, and a mapped file that its owner truncates kills the reader.
+    /// So it gets a private, sparse copy of the few parts that it needs.
+    pub fn read(elf: &Elf) -> Option<Self> {
+        let copy = File::from(memfd_create("symbols", MemfdFlags::CLOEXEC).ok()?);
+        for range in elf.symbol_ranges() {
+            copy.write_all_at(&elf.source.exactly(range.start, range.end - range.start)?, range.start)
+                .ok()?;
+        }
+        ElfResolver::open(format!("/proc/self/fd/{}", copy.as_raw_fd())).ok().map(Self)
+    }
+
+    pub fn find(&self, address: u64) -> Option<Found> {
+        let symbol = self.0.find_sym(address, &FindSymOpts::Basic).ok()?.ok()?;
+        Some(Found {
+            name: demangle(symbol.name),
+            start: symbol.addr,
+            size: symbol.size.map(|size| size as u64),
+        })
+    }
+}
+
+fn demangle(symbol: &str) -> String {
+    let unversioned = symbol.split('@').next().unwrap_or(symbol);
+    if let Ok(rust) = rustc_demangle::try_demangle(unversioned) {
+        return format!("{rust:#}");
+    }
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let cpp = || cpp_demangle::Symbol::new(unversioned).ok()?.demangle_with_options(&options).ok();
+    unversioned.starts_with("_Z").then(cpp).flatten().unwrap_or_else(|| unversioned.to_owned())
+}

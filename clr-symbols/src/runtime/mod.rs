@@ -1,0 +1,205 @@
+//! Reads CoreCLR's own structures from the target's memory. The target is not stopped and takes no
+//! lock, so this costs it nothing, and any read may fail.
+
+mod code_index;
+mod identify;
+mod layout;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use clrscope_snapshot::Tier;
+pub use code_index::Found;
+pub use identify::{Runtime, RuntimeVersion};
+use layout::Layout;
+
+use crate::il_map::{IlMap, InlineMap};
+use crate::native::elf::Elf;
+use crate::source::Source;
+use crate::unwind::windows::RuntimeFunction;
+
+const MAX_FUNCTIONS_IN_METHOD: u32 = 1 << 14;
+const MAX_INLINE_MAP_BYTES: u32 = 4 << 20;
+/// In place of a header, a block of stubs has a small number that says what kind they are.
+const MAX_STUB_KIND: u64 = 0xff;
+const DYNAMIC_CLASSIFICATION: u8 = 7;
+
+/// What a `MethodDesc` stands for.
+#[derive(Clone, PartialEq, Eq)]
+pub enum MethodRef {
+    Defined { module: u64, row: u32 },
+    Dynamic(String),
+}
+
+/// The record that the runtime keeps of one compiled body.
+pub struct CodeHeader {
+    pub method_desc: u64,
+    debug_info: u64,
+    /// The body and then each handler, with the address of its unwind record.
+    pub functions: Vec<(Range<u64>, u64)>,
+}
+
+impl CodeHeader {
+    pub fn end(&self) -> u64 {
+        self.functions.last().map_or(0, |(range, _)| range.end)
+    }
+}
+
+pub struct CoreClr {
+    memory: Source,
+    major: Option<u32>,
+    /// What to add to an address in the runtime's file to get the address in the process.
+    bias: u64,
+    dac_table: u64,
+    descriptor: Option<u64>,
+    layout: OnceCell<Layout>,
+    gc_entry_points: OnceCell<Vec<u64>>,
+}
+
+impl CoreClr {
+    pub fn new(memory: Source, elf: &Elf, version: Option<RuntimeVersion>, bias: u64) -> Option<Self> {
+        let exports = elf.exports(["g_dacTable", "DotNetRuntimeContractDescriptor"]);
+        let [dac_table, descriptor] =
+            exports.map(|export| export?.checked_add(bias).filter(|&address| address < 1 << 57));
+        let (layout, gc_entry_points) = Default::default();
+        Some(Self {
+            memory,
+            major: version.map(|version| version.major),
+            bias,
+            dac_table: dac_table?,
+            descriptor,
+            layout,
+            gc_entry_points,
+        })
+    }
+
+    /// A failure is not remembered, since a runtime that is starting has yet to fill in its table.
+    fn layout(&self) -> Option<&Layout> {
+        if self.layout.get().is_none() {
+            let layout = Layout::read(&self.memory, self.major, self.bias, self.dac_table, self.descriptor)?;
+            return Some(self.layout.get_or_init(|| layout));
+        }
+        self.layout.get()
+    }
+
+    /// Why [`CoreClr::find`] gives nothing, if it never will.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        match self.memory.u8(self.dac_table) {
+            None => Some("the process's memory cannot be read"),
+            Some(_) => self.layout().is_none().then_some("this runtime's layout is not known"),
+        }
+    }
+
+    pub fn find(&self, address: u64) -> Option<Found> {
+        match code_index::find(&self.memory, self.layout()?, address)? {
+            Found::Code { start, .. } if self.memory.u64(start.checked_sub(8)?)? <= MAX_STUB_KIND => {
+                Some(Found::Stub)
+            }
+            found => Some(found),
+        }
+    }
+
+    pub fn code_header(&self, start: u64) -> Option<CodeHeader> {
+        let (memory, layout) = (&self.memory, self.layout()?);
+        let header = memory.pointer(start.checked_sub(8)?, 0)?;
+        let count = memory
+            .u32(header + layout.header_function_count)
+            .filter(|&count| count <= MAX_FUNCTIONS_IN_METHOD)?;
+        let table = memory
+            .exactly(header + layout.header_functions, u64::from(count) * RuntimeFunction::LEN as u64)?;
+        let table: Vec<_> = table.as_chunks().0.iter().map(RuntimeFunction::parse).collect();
+        // Entries count from the start of the code heap, and the first is the body.
+        let heap = start.checked_sub(table.first()?.begin.into())?;
+        let at = |offset: u32| heap.wrapping_add(offset.into());
+        Some(CodeHeader {
+            method_desc: memory.pointer(header, layout.header_method)?,
+            debug_info: memory.u64(header)?,
+            functions: table
+                .iter()
+                .map(|entry| (at(entry.begin)..at(entry.end), at(entry.unwind_record)))
+                .collect(),
+        })
+    }
+
+    pub fn method(&self, method_desc: u64) -> Option<MethodRef> {
+        let (memory, layout) = (&self.memory, self.layout()?);
+        let [row_low, row_high, chunk_index, _, _, _, flags, _] = memory.array(method_desc)?;
+        if flags & 7 == DYNAMIC_CLASSIFICATION {
+            return memory
+                .text(memory.pointer(method_desc, layout.dynamic_method_name)?)
+                .map(MethodRef::Dynamic);
+        }
+        let chunk = method_desc.checked_sub(8 * u64::from(chunk_index) + layout.chunk_len)?;
+        let bits = layout.method_row_bits;
+        let low = u32::from(u16::from_le_bytes([row_low, row_high])) & ((1 << bits) - 1);
+        let high =
+            u32::from(memory.u16(chunk.checked_add(layout.chunk_row_range)?)?) & ((1 << (24 - bits)) - 1);
+        let module = memory.pointer(memory.pointer(chunk, 0)?, layout.method_table_module)?;
+        Some(MethodRef::Defined { module, row: high << bits | low })
+    }
+
+    /// The tier of the code at `start`, from the method's list of later versions.
+    pub fn tier(&self, method_desc: u64, start: u64) -> Option<Tier> {
+        const TIERS: [Tier; 6] =
+            [Tier::Tier0, Tier::Tier1, Tier::Osr, Tier::FullOpts, Tier::Tier0, Tier::Tier1];
+        let memory = self.layout()?.has_code_data.then_some(&self.memory)?;
+        let first = [8, 0, 16].into_iter().try_fold(method_desc, |at, field| memory.pointer(at, field))?;
+        let mut versions =
+            std::iter::successors(Some(first), |&version| memory.pointer(version, 24)).take(64);
+        match versions.find(|&version| memory.u64(version) == Some(start)) {
+            Some(version) => TIERS.get(memory.u32(version + 36)? as usize).copied(),
+            // Only an unoptimised first version is ever given later ones.
+            None => Some(Tier::Tier0),
+        }
+    }
+
+    pub fn module_image(&self, module: u64) -> Option<u64> {
+        self.layout()?.module_image.iter().try_fold(module, |at, &field| self.memory.pointer(at, field))
+    }
+
+    pub fn dynamic_metadata(&self, module: u64) -> Option<Vec<u8>> {
+        let buffer = self.memory.pointer(module, self.layout()?.module_dynamic_metadata?)?;
+        self.memory.exactly(buffer + 4, self.memory.u32(buffer).filter(|&len| len < 16 << 20)?.into())
+    }
+
+    pub fn debug_info(&self, header: &CodeHeader) -> Option<(Option<IlMap>, Option<InlineMap>)> {
+        const HAS_PATCHPOINT: u8 = 1;
+        const HAS_INLINE_MAP: u8 = 2;
+        let layout = self.layout()?.debug_info?;
+        let mut rest = self.memory.skip(header.debug_info);
+        let flags = rest.u8(0).filter(|flags| flags & !(HAS_PATCHPOINT | HAS_INLINE_MAP) == 0)?;
+        rest = rest.skip(1);
+        if flags & HAS_PATCHPOINT != 0 {
+            rest = rest.skip(layout.patchpoint_len + 4 * u64::from(rest.u32(layout.patchpoint_local_count)?));
+        }
+        let mut inline_map = None;
+        if flags & HAS_INLINE_MAP != 0 {
+            let len = rest.u32(0).filter(|&len| len <= MAX_INLINE_MAP_BYTES)?.into();
+            inline_map = InlineMap::parse(&rest.exactly(4, len)?);
+            rest = rest.skip(4 + len);
+        }
+        Some((IlMap::parse(&rest, layout.format), inline_map))
+    }
+
+    /// Whether the function at this address in the runtime's file is a method of the collector's
+    /// interface, through which the rest of the runtime calls it.
+    pub fn is_gc_entry_point(&self, function: u64) -> bool {
+        const MAX_METHODS: usize = 128;
+        let read = || {
+            let vtable = self.memory.pointer(self.memory.pointer(self.layout()?.gc_heap?, 0)?, 0)?;
+            let slots = self.memory.up_to(vtable, MAX_METHODS * 8);
+            let methods = slots
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&slot| u64::from_le_bytes(slot))
+                .take_while(|&slot| slot != 0);
+            Some(methods.map(|method| method.wrapping_sub(self.bias)).collect())
+        };
+        let entry_points = self
+            .gc_entry_points
+            .get()
+            .or_else(|| read().map(|read| self.gc_entry_points.get_or_init(|| read)));
+        entry_points.is_some_and(|entry_points| entry_points.contains(&function))
+    }
+}

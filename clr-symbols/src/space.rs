@@ -1,0 +1,267 @@
+//! The code of one process, as it changes over time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use diagnostics_ipc::events::CodeEvent;
+
+use crate::files::{Image, MappedFiles};
+use crate::images::Images;
+use crate::jit::{Context, GeneratedCode};
+use crate::native::{Library, Role};
+use crate::place::{CodeAddress, Name, Place};
+use crate::ranges::RangeMap;
+use crate::runtime::{CoreClr, Runtime};
+use crate::source::Source;
+use crate::target::{Mapping, Target};
+use crate::unwind::Rule;
+
+/// Where the names of generated code may come from.
+#[derive(Clone, Copy, Debug)]
+pub struct NameSources {
+    /// An EventPipe session.
+    pub events: bool,
+    /// The runtime's own structures.
+    pub memory: bool,
+    /// A perf map or jitdump that the process already writes.
+    pub perf_map: bool,
+}
+
+/// Says that earlier answers for some addresses no longer hold.
+pub struct Invalidation {
+    /// The addresses.
+    pub range: Range<u64>,
+    /// Since when they have meant something else. It is in the past if an event came late.
+    pub since: u64,
+}
+
+enum Change {
+    Map(Range<u64>, Mapping),
+    Code(CodeEvent),
+    EventsMissed,
+}
+
+/// The code of one process. Changes are scheduled as they arrive, and take effect when
+/// [`AddressSpace::advance`] reaches their time, so each sample sees the process as it then was.
+pub struct AddressSpace {
+    target: Rc<dyn Target>,
+    memory: Source,
+    images: Rc<Images>,
+    sources: NameSources,
+    now: u64,
+    /// By time, then by order of arrival.
+    scheduled: BTreeMap<(u64, u64), Change>,
+    arrivals: u64,
+    mappings: RangeMap<Mapping>,
+    files: MappedFiles,
+    generated: GeneratedCode,
+    runtime: Option<Runtime>,
+    core_clr: Option<(Rc<Library>, CoreClr)>,
+    events_are_live: bool,
+}
+
+impl AddressSpace {
+    /// A process with nothing mapped.
+    pub fn new(target: Rc<dyn Target>, images: Rc<Images>, sources: NameSources) -> Self {
+        Self {
+            memory: Source::shared(target.clone()),
+            target,
+            images,
+            sources,
+            now: 0,
+            scheduled: BTreeMap::new(),
+            arrivals: 0,
+            mappings: RangeMap::default(),
+            files: MappedFiles::default(),
+            generated: GeneratedCode::default(),
+            runtime: None,
+            core_clr: None,
+            events_are_live: false,
+        }
+    }
+
+    /// The child of a `fork`, which has its parent's mappings until it calls `exec`.
+    pub fn forked(&self, target: Rc<dyn Target>) -> Self {
+        let mut child =
+            Self { mappings: self.mappings.clone(), ..Self::new(target, self.images.clone(), self.sources) };
+        for change in self.scheduled.values() {
+            if let Change::Map(range, mapping) = change {
+                child.mappings.overlay(range.clone(), mapping.clone());
+            }
+        }
+        child
+    }
+
+    /// The runtime among the files mapped so far, scheduled ones included.
+    pub fn runtime(&self) -> Option<Runtime> {
+        self.runtime
+    }
+
+    /// Why names cannot be read from the runtime's memory, if they cannot.
+    pub fn memory_obstacle(&self) -> Option<&'static str> {
+        self.core_clr.as_ref().map_or(Some("it is not CoreCLR"), |(_, runtime)| runtime.obstacle())
+    }
+
+    fn schedule(&mut self, time: u64, change: Change) {
+        self.arrivals += 1;
+        self.scheduled.insert((time, self.arrivals), change);
+    }
+
+    /// Schedules an executable mapping.
+    pub fn map(&mut self, time: u64, range: Range<u64>, mapping: Mapping) {
+        if self.runtime.is_none() {
+            self.recognise_runtime(range.start, &mapping);
+        }
+        self.schedule(time, Change::Map(range, mapping));
+    }
+
+    fn recognise_runtime(&mut self, address: u64, mapping: &Mapping) -> Option<()> {
+        let file = mapping.file.as_ref().filter(|file| Runtime::may_be_in(file))?;
+        let Image::Library(library) = self.files.image(file, &*self.target, &self.images)? else {
+            return None;
+        };
+        let bias = address.wrapping_sub(library.elf.code_address(address.wrapping_sub(mapping.file_base))?);
+        self.runtime = Runtime::of_elf(file, &library.elf);
+        if let Runtime::CoreClr(version) = self.runtime? {
+            self.core_clr =
+                Some((library.clone(), CoreClr::new(self.memory.clone(), &library.elf, version, bias)?));
+        }
+        Some(())
+    }
+
+    /// Schedules an event of a live session.
+    pub fn code_event(&mut self, time: u64, event: CodeEvent) {
+        // Precompiled code is named from its file, and stubs by their absence from the events.
+        if !matches!(&event, CodeEvent::MethodLoad(method) if !method.is_jitted() || method.is_stub()) {
+            self.generated.expect(&event);
+            self.schedule(time, Change::Code(event));
+        }
+    }
+
+    /// Takes an entry of a rundown that ran after the live session began, at `session_start`.
+    pub fn rundown_event(&mut self, session_start: u64, event: CodeEvent) {
+        match &event {
+            // The live session knows better when that code came and went.
+            CodeEvent::MethodLoad(method) if self.generated.will_change(method.start) => {}
+            CodeEvent::MethodLoad(method) if method.is_dynamic() => self.code_event(session_start, event),
+            _ => self.code_event(0, event),
+        }
+    }
+
+    /// Says whether a session is now delivering every code event.
+    pub fn set_events_live(&mut self, live: bool) {
+        self.events_are_live = live;
+    }
+
+    /// Says that code events from `time` on were missed.
+    pub fn events_missed(&mut self, time: u64) {
+        self.schedule(time, Change::EventsMissed);
+    }
+
+    /// Call between batches of samples. Answers marked transient hold for one batch.
+    pub fn start_batch(&mut self) {
+        self.generated.start_batch();
+    }
+
+    /// Applies the changes up to `time`.
+    pub fn advance(&mut self, time: u64, mut invalidate: impl FnMut(Invalidation)) {
+        self.now = time;
+        while let Some(entry) = self.scheduled.first_entry().filter(|entry| entry.key().0 <= time) {
+            let ((since, _), change) = entry.remove_entry();
+            let changed = match change {
+                Change::Map(range, mapping) => self.apply_mapping(range, mapping),
+                Change::Code(event) => self.generated.apply(event),
+                Change::EventsMissed => {
+                    self.generated.distrust_events();
+                    invalidate(Invalidation { range: 0..u64::MAX, since: u64::MAX });
+                    continue;
+                }
+            };
+            changed.into_iter().for_each(|range| invalidate(Invalidation { range, since }));
+        }
+        self.generated
+            .follow_perf_map(time)
+            .into_iter()
+            .for_each(|range| invalidate(Invalidation { range, since: time }));
+    }
+
+    /// The kernel reports a whole code heap again each time that it grows, which changes nothing.
+    fn apply_mapping(&mut self, range: Range<u64>, mut mapping: Mapping) -> Vec<Range<u64>> {
+        if mapping.file.as_ref().is_none_or(|file| file.holds_generated_code()) {
+            mapping = Mapping { file: None, file_base: 0 };
+        }
+        let covered = self.mappings.overlay(range, mapping.clone()).into_iter();
+        let changed: Vec<_> = covered.filter(|(_, old)| *old != mapping).map(|(range, _)| range).collect();
+        changed.iter().for_each(|range| drop(self.generated.forget(range)));
+        changed
+    }
+
+    /// What was at an address at the time last given to [`AddressSpace::advance`].
+    pub fn locate(&mut self, at: CodeAddress) -> Place {
+        let Some((_, mapping)) = self.mappings.get(at.instruction()) else {
+            let name = Name::unknown("not in any code mapping");
+            return Place { plausible: !at.is_return, transient: true, ..Place::new(name, 0, Rule::Unknown) };
+        };
+        if let Some(file) = &mapping.file {
+            let in_file = at.relative_to(mapping.file_base);
+            let place = match self.files.image_at(file, in_file.instruction(), &*self.target, &self.images) {
+                Some(Image::Library(library)) => {
+                    library.locate(in_file, &*self.target, |function| self.role_of(&library, function))
+                }
+                Some(Image::Assembly(assembly, start)) => {
+                    assembly.locate(in_file.relative_to(start), &*self.target)
+                }
+                None => None,
+            };
+            match place {
+                Some(place) => return place,
+                // The runtime may still hold an assembly's image, and other JITs map their code from files.
+                None if file.name().ends_with(".dll") || file.name().starts_with("memfd:") => {}
+                None => {
+                    return Place::new(
+                        Name::unknown(&format!("cannot read {}", file.name())),
+                        0,
+                        Rule::Unknown,
+                    );
+                }
+            }
+        }
+        let context = Context {
+            target: &*self.target,
+            memory: &self.memory,
+            images: &self.images,
+            files: &self.files,
+            runtime: self.core_clr.as_ref().map(|(_, runtime)| runtime),
+            sources: self.sources,
+            events_are_live: self.events_are_live,
+        };
+        self.generated.locate(at, self.now, &context)
+    }
+
+    /// Whether any code is mapped at an address.
+    pub fn is_mapped(&self, address: u64) -> bool {
+        self.mappings.get(address).is_some()
+    }
+
+    /// Whether this is a return address in a function of the C library that never returns itself,
+    /// as only those that start a thread or end the process do.
+    pub fn is_in_thread_starter(&self, at: CodeAddress) -> bool {
+        let check = || {
+            let (_, mapping) = self.mappings.get(at.instruction())?;
+            let file = mapping.file.as_ref().filter(|file| {
+                ["libc.", "libc-", "libpthread"].iter().any(|name| file.name().starts_with(name))
+            })?;
+            let Image::Library(library) = self.files.image(file, &*self.target, &self.images)? else {
+                return None;
+            };
+            library.never_returns(at.relative_to(mapping.file_base))
+        };
+        check() == Some(true)
+    }
+
+    fn role_of(&self, library: &Rc<Library>, function: u64) -> Option<Role> {
+        let (_, runtime) = self.core_clr.as_ref().filter(|(own, _)| Rc::ptr_eq(own, library))?;
+        Some(if runtime.is_gc_entry_point(function) { Role::Gc } else { Role::Runtime })
+    }
+}

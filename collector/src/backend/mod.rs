@@ -1,0 +1,112 @@
+//! The ways of taking samples, and the choice between them.
+
+mod ebpf;
+mod perf;
+mod perf_events;
+pub mod reader;
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::os::fd::RawFd;
+
+use clrscope_bpf::TimerProgram;
+use rustix::io::Errno;
+
+use crate::error::Error;
+use crate::host;
+use crate::raw::Record;
+
+/// A way of taking samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    /// eBPF, which sees whole stacks and the kernel.
+    Ebpf,
+    /// perf events, which need no privilege.
+    Perf,
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(if *self == Self::Ebpf { "ebpf" } else { "perf" })
+    }
+}
+
+/// What to sample.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Process(u32),
+    /// Every process that this thread starts from now on, and their descendants.
+    Children,
+}
+
+/// A running source of records.
+pub trait Backend: Send {
+    /// Descriptors that become readable when a ring is filling up.
+    fn wakeups(&self) -> Vec<RawFd>;
+
+    /// Appends every record that is waiting, in order for each CPU.
+    fn drain(&mut self, records: &mut Vec<Record>);
+
+    /// Called about once a second, and at the end.
+    fn tidy(&mut self, _records: &mut Vec<Record>) {}
+}
+
+pub struct Started {
+    pub backend: Box<dyn Backend>,
+    pub kind: BackendKind,
+    pub sees_kernel: bool,
+}
+
+/// Starts the back end that was asked for, or else the best that is allowed.
+pub fn start(wanted: Option<BackendKind>, scope: Scope, period_ns: u64) -> Result<Started, Error> {
+    let ebpf = || {
+        let backend = ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample).map_err(explain_ebpf)?;
+        Ok(Started { backend: Box::new(backend), kind: BackendKind::Ebpf, sees_kernel: true })
+    };
+    let perf = || {
+        let backend = perf::Perf::start(scope, period_ns).map_err(explain_perf)?;
+        Ok(Started { kind: BackendKind::Perf, sees_kernel: backend.sees_kernel, backend: Box::new(backend) })
+    };
+    match wanted {
+        Some(BackendKind::Ebpf) => ebpf(),
+        Some(BackendKind::Perf) => perf(),
+        None => ebpf().or_else(|_| perf()),
+    }
+}
+
+/// Runs an empty eBPF program on the sampler's timers until the result is dropped, to measure the
+/// least that sampling can cost.
+pub fn run_empty_program(period_ns: u64) -> Result<impl Sized, Error> {
+    ebpf::Ebpf::start(Scope::Process(std::process::id()), period_ns, TimerProgram::Empty)
+        .map_err(explain_ebpf)
+}
+
+fn explain_ebpf(error: clrscope_bpf::Error) -> Error {
+    let missing = host::missing_ebpf_capabilities();
+    let root_cause = std::iter::successors(Some(&error as &dyn StdError), |&error| error.source())
+        .last()
+        .unwrap_or(&error);
+    Error::EbpfUnavailable(if !missing.is_empty() {
+        format!("this process lacks {}. Run it with sudo", missing.join(" and "))
+    } else if !std::path::Path::new("/sys/kernel/btf/vmlinux").exists() {
+        "the kernel has no BTF (CONFIG_DEBUG_INFO_BTF). Use --backend perf".to_owned()
+    } else {
+        format!(
+            "the kernel refused it ({root_cause}). It needs Linux 5.17 and, in a container, a seccomp profile that allows bpf and perf_event_open. Try --backend perf"
+        )
+    })
+}
+
+fn explain_perf(error: std::io::Error) -> Error {
+    let paranoid = host::sysctl("kernel/perf_event_paranoid").unwrap_or(2);
+    Error::PerfUnavailable(match Errno::from_io_error(&error) {
+        Some(Errno::ACCESS | Errno::PERM) if paranoid > 2 => {
+            format!("kernel.perf_event_paranoid is {paranoid}. Run with sudo, or allow it with `sudo sysctl kernel.perf_event_paranoid=2`")
+        }
+        Some(Errno::ACCESS | Errno::PERM) => {
+            format!("{error}. Run with sudo; in a container, add the PERFMON and SYS_PTRACE capabilities, or record from the host")
+        }
+        Some(Errno::MFILE) => "it needs a descriptor for each thread on each CPU. Raise `ulimit -Hn`, or run with sudo to use eBPF".to_owned(),
+        _ => format!("{error}. Run `clrscope doctor` to see what this machine allows"),
+    })
+}

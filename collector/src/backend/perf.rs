@@ -1,0 +1,196 @@
+//! Samples with perf events alone, which needs no privilege for one's own processes.
+//!
+//! The kernel copies a fixed slice of the stack, and walks frame pointers for the rest.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use clrscope_snapshot::Loss;
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler, data};
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::io::Errno;
+
+use super::perf_events::{self, Format};
+use super::{Backend, Scope};
+use crate::host;
+use crate::raw::{BeyondLeaf, RawSample, Record, RecordKind, Region, Registers};
+
+/// Without privilege, all rings together must fit in the locked-memory limit.
+const RING_SIZES: [usize; 6] = [2 << 20, 1 << 20, 512 << 10, 256 << 10, 128 << 10, 64 << 10];
+const MAX_BYTES_IN_ALL_RINGS: usize = 32 << 20;
+const MAX_SLICE_BYTES: usize = 32 << 10;
+/// `ax` to `ip`, then `r8` to `r15`.
+const REGISTER_MASK: u64 = 0xff_01ff;
+/// Where each register, by DWARF number, is among those of the mask.
+const REGISTER_SLOTS: [usize; 16] = [0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16];
+const IP_SLOT: usize = 8;
+/// In a call chain, this marker comes before the user-mode addresses, and others like it before other parts.
+const USER_CONTEXT: u64 = -512i64 as u64;
+const FIRST_CONTEXT_MARKER: u64 = -4095i64 as u64;
+const MAX_LISTINGS: usize = 20;
+
+struct Cpu {
+    number: usize,
+    ring: Sampler,
+    /// A thread that was started while we attached has both an inherited timer and one of its own.
+    /// Only the first that is heard from counts.
+    timer_of_thread: FxHashMap<u32, u64>,
+    /// The recorder's mirror for this CPU, as of the records made so far.
+    mirror: Vec<u8>,
+}
+
+pub struct Perf {
+    cpus: Vec<Cpu>,
+    _timers: Vec<Counter>,
+    format: Format,
+    max_chain_len: usize,
+    pub sees_kernel: bool,
+}
+
+/// One ring for each CPU. They belong to an idle event of our own, so they outlive any thread of the target.
+fn rings(cpus: &[usize]) -> io::Result<(Vec<Sampler>, usize)> {
+    let open = |bytes: usize| {
+        let mut builder = Builder::new(Software::DUMMY);
+        builder.clockid(Clock::MONOTONIC).wakeup_watermark(bytes / 4);
+        let rings = cpus.iter().map(|&cpu| builder.one_cpu(cpu).build()?.sampled(bytes));
+        rings.collect::<io::Result<_>>().map(|rings| (rings, bytes))
+    };
+    let [larger @ .., smallest] = RING_SIZES;
+    let mut larger = larger.into_iter().filter(|bytes| bytes * cpus.len() <= MAX_BYTES_IN_ALL_RINGS);
+    larger.find_map(|bytes| open(bytes).ok()).map_or_else(|| open(smallest), Ok)
+}
+
+#[allow(unsafe_code, reason = "perf-event2 has no wrapper for this ioctl")]
+fn write_to(ring: &Sampler, timer: &Counter) -> io::Result<()> {
+    // SAFETY: both descriptors are open perf events, and the ioctl takes no pointer.
+    let result = unsafe { perf_event_open_sys::ioctls::SET_OUTPUT(timer.as_raw_fd(), ring.as_raw_fd()) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+impl Perf {
+    pub fn start(scope: Scope, period_ns: u64) -> io::Result<Self> {
+        let numbers = perf_events::online_cpus()?;
+        let (rings, ring_bytes) = rings(&numbers)?;
+        let cpu = |(number, ring)| Cpu {
+            number,
+            ring,
+            timer_of_thread: FxHashMap::default(),
+            mirror: vec![0; 2 * MAX_SLICE_BYTES],
+        };
+        let cpus: Vec<_> = numbers.into_iter().zip(rings).map(cpu).collect();
+
+        let mut builder = perf_events::timer(period_ns);
+        builder.inherit(true).sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
+        builder
+            .sample_regs_user(REGISTER_MASK)
+            .sample_stack_user((ring_bytes / 64).clamp(4096, MAX_SLICE_BYTES) as u32);
+        let sees_kernel = builder.clone().include_kernel().build().is_ok();
+        let format = builder.exclude_kernel(!sees_kernel).build()?.config().clone();
+
+        let mut timers = Vec::new();
+        let mut open = |builder: &mut Builder| {
+            cpus.iter().try_for_each(|cpu| {
+                timers.push(builder.one_cpu(cpu.number).build()?);
+                write_to(&cpu.ring, &timers[timers.len() - 1])
+            })
+        };
+        match scope {
+            // Children inherit these timers from our thread, and each one's `exec` turns its copy on.
+            Scope::Children => open(builder.observe_self().enable_on_exec(true))?,
+            Scope::Process(pid) => {
+                for_each_thread(pid, |tid| open(builder.observe_pid(tid.cast_signed()).enabled(true)))?
+            }
+        }
+        let max_chain_len = host::sysctl("kernel/perf_event_max_stack").unwrap_or(127) as usize;
+        Ok(Self { cpus, _timers: timers, format, max_chain_len, sees_kernel })
+    }
+}
+
+/// Lists the threads again until no new one appears, since one may start another before it is visited.
+fn for_each_thread(pid: u32, mut visit: impl FnMut(u32) -> io::Result<()>) -> io::Result<()> {
+    let mut visited = FxHashSet::default();
+    for _ in 0..MAX_LISTINGS {
+        let before = visited.len();
+        for tid in host::threads(pid).into_iter().filter(|&tid| visited.insert(tid)) {
+            match visit(tid) {
+                Err(error) if Errno::from_io_error(&error) != Some(Errno::SRCH) => return Err(error),
+                _ => {}
+            }
+        }
+        if visited.len() == before {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The patch that makes `mirror` hold `stack` at `offset`. Outer frames seldom change, so it is a prefix.
+fn patch(mirror: &mut [u8], offset: usize, stack: &[u8]) -> Vec<u8> {
+    const BLOCK_BYTES: usize = 512;
+    let mirror = &mut mirror[offset..offset + stack.len()];
+    let last_change =
+        mirror.chunks(BLOCK_BYTES).zip(stack.chunks(BLOCK_BYTES)).rposition(|(old, new)| old != new);
+    let len = last_change.map_or(0, |block| ((block + 1) * BLOCK_BYTES).min(stack.len()));
+    mirror[..len].copy_from_slice(&stack[..len]);
+    [&(offset as u32).to_le_bytes()[..], &(len as u32).to_le_bytes(), &stack[..len]].concat()
+}
+
+fn sample(sample: &data::Sample, cpu: usize, mirror: &mut [u8], max_chain_len: usize) -> Option<Record> {
+    let registers =
+        sample.regs_user().map(|user| &user.regs[..]).filter(|slots| slots.len() > REGISTER_SLOTS.len());
+    let registers = registers
+        .map(|slots| Registers { ip: slots[IP_SLOT], general: REGISTER_SLOTS.map(|slot| slots[slot]) });
+    let (sp, stack) = (registers.unwrap_or_default().general[7], sample.stack_user().unwrap_or_default());
+    let offset = sp as usize % MAX_SLICE_BYTES;
+
+    let chain = sample.callchain()?;
+    let (kernel, user) =
+        chain.split_at(chain.iter().position(|&entry| entry == USER_CONTEXT).unwrap_or(chain.len()));
+    let addresses =
+        |part: &[u64]| Vec::from_iter(part.iter().copied().filter(|&entry| entry < FIRST_CONTEXT_MARKER));
+    let (kernel_stack, marker_and_ip) = (addresses(kernel), 2);
+    let returns = user.get(marker_and_ip..).unwrap_or_default().to_vec();
+    let raw = RawSample {
+        mirror: cpu as u32,
+        patches: patch(mirror, offset, stack),
+        is_patches_only: false,
+        registers,
+        leaf: Region { address: sp, offset: offset as u32, length: stack.len() as u32 },
+        beyond_leaf: BeyondLeaf::Chain {
+            is_cut: kernel_stack.len() + 1 + returns.len() >= max_chain_len,
+            returns,
+        },
+        kernel_stack,
+    };
+    Some(Record {
+        time: sample.time()?,
+        pid: sample.pid()?,
+        tid: sample.tid()?,
+        kind: RecordKind::Sample(raw.into()),
+    })
+}
+
+impl Backend for Perf {
+    fn wakeups(&self) -> Vec<RawFd> {
+        self.cpus.iter().map(|cpu| cpu.ring.as_raw_fd()).collect()
+    }
+
+    fn drain(&mut self, records: &mut Vec<Record>) {
+        let first = records.len();
+        for Cpu { number, ring, timer_of_thread, mirror } in &mut self.cpus {
+            perf_events::drain(ring, &self.format, |metadata, record| match record {
+                data::Record::Sample(taken) => {
+                    let (tid, timer) = taken.tid().zip(taken.id()).unwrap_or_default();
+                    if *timer_of_thread.entry(tid).or_insert(timer) == timer {
+                        records.extend(sample(&taken, *number, mirror, self.max_chain_len));
+                    }
+                }
+                other => records.extend(perf_events::side_band(metadata, other, Loss::BufferFull)),
+            });
+        }
+        for exit in records[first..].iter().filter(|record| matches!(record.kind, RecordKind::ThreadExit)) {
+            self.cpus.iter_mut().for_each(|cpu| _ = cpu.timer_of_thread.remove(&exit.tid));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Why a recording could not be made. Each message names the cause and the fix.
+
+use std::io;
+
+/// Why a recording could not be made or finished.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("no process has pid {0}. Run `clrscope ps` to list the .NET processes")]
+    NoSuchProcess(u32),
+    #[error("{tid} is a thread of process {pid}. Use -p {pid}")]
+    IsThread { tid: u32, pid: u32 },
+    #[error(
+        "process {0} has already exited. To profile a short program, launch it: clrscope record -- COMMAND"
+    )]
+    Exited(u32),
+    #[error(
+        "no .NET process is called '{0}'. Run `clrscope ps` to list them, with sudo for those of other users"
+    )]
+    NoSuchName(String),
+    #[error("'{name}' matches several processes: {pids}. Pass one of these pids to -p")]
+    AmbiguousName { name: String, pids: String },
+    #[error(
+        "process {pid} ({name}) is not a .NET process. Run `clrscope ps` to list those that are, or add --native to record it anyway"
+    )]
+    NotDotnet { pid: u32, name: String },
+    #[error("no permission to inspect process {0}. Run with sudo, or as the user that owns it")]
+    NoPermission(u32),
+    #[error("eBPF is not available: {0}")]
+    EbpfUnavailable(String),
+    #[error("perf events are not available: {0}")]
+    PerfUnavailable(String),
+    #[error(
+        "-F {asked} is above this kernel's limit of {limit} (kernel.perf_event_max_sample_rate). Use a lower rate"
+    )]
+    RateTooHigh { asked: u32, limit: i64 },
+    #[error(
+        "cannot start '{program}': {cause}. Check its path; sudo replaces PATH, so give a full one there"
+    )]
+    Launch { program: String, cause: io::Error },
+    #[error(
+        "cannot write the snapshot: {0}. What was written before this still opens; free some space, or choose another -o"
+    )]
+    Write(io::Error),
+    #[error(
+        "the system refused a basic resource: {0}. Check the limits on threads and open files (ulimit -a)"
+    )]
+    System(io::Error),
+}

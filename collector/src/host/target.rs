@@ -1,0 +1,313 @@
+//! One process, through `/proc`. Its handles are bound to it, so a reused pid cannot mislead them.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use clr_symbols::{MappedFile, Mapping, OpenFile, PerfMapFiles, RangeMap, ReadAt, Runtime, Target};
+use procfs::FromRead;
+use procfs::process::Stat;
+use rustix::fs::Mode;
+
+use super::maps::{self, VDSO};
+use super::root::{self, HANDLE, Root};
+
+const MAX_PROC_FILE_BYTES: u64 = 64 << 20;
+/// Reading the mappings holds a lock that the target needs in order to change them.
+const MIN_MAPS_INTERVAL: Duration = Duration::from_millis(15);
+
+pub struct ProcTarget {
+    pub pid: u32,
+    /// `None` if the process was gone before we saw it.
+    folder: Option<OwnedFd>,
+    pub root: Option<Root>,
+    memory: Option<File>,
+    mappings: RefCell<RangeMap<Mapping>>,
+    mappings_read_at: Cell<Option<Instant>>,
+    /// With W^X on, generated code is in a shared-memory file. That outlives the process, and can
+    /// be read where Yama forbids reading the process itself.
+    generated_code: OnceCell<File>,
+    perf_map_location: OnceCell<Option<PerfMapLocation>>,
+}
+
+struct PerfMapLocation {
+    folder: PathBuf,
+    pid: u32,
+    owner: u32,
+    started: SystemTime,
+}
+
+impl ProcTarget {
+    /// A process that has already exited gets `fallback_root`, so that its libraries can still be read.
+    pub fn new(pid: u32, fallback_root: Option<Root>) -> Self {
+        let folder = rustix::fs::open(format!("/proc/{pid}"), HANDLE, Mode::empty()).ok();
+        let (mappings, mappings_read_at, generated_code, perf_map_location) = Default::default();
+        let mut target = Self {
+            pid,
+            folder,
+            root: None,
+            memory: None,
+            mappings,
+            mappings_read_at,
+            generated_code,
+            perf_map_location,
+        };
+        target.root = target.handle("root").ok().map(Root::new).or(fallback_root);
+        target.memory = target.path("mem").and_then(File::open).ok();
+        target
+    }
+
+    fn path(&self, name: &str) -> io::Result<PathBuf> {
+        Ok(root::path_of(self.folder.as_ref().ok_or(io::ErrorKind::NotFound)?).join(name))
+    }
+
+    fn handle(&self, name: &str) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::open(self.path(name)?, HANDLE, Mode::empty())?)
+    }
+
+    pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        File::open(self.path(name)?)?.take(MAX_PROC_FILE_BYTES).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.read(name).ok()?).trim_end().to_owned())
+    }
+
+    pub fn stat(&self) -> Option<Stat> {
+        Stat::from_read(&self.read("stat").ok()?[..]).ok()
+    }
+
+    /// The last number of a line in `status`.
+    pub fn status_number(&self, key: &str) -> Option<u32> {
+        let status = self.text("status")?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
+    }
+
+    /// The pid that the process knows itself by.
+    pub fn inner_pid(&self) -> u32 {
+        self.status_number("NSpid").unwrap_or(self.pid)
+    }
+
+    pub fn age(&self) -> Option<Duration> {
+        let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
+        Some(uptime.saturating_sub(Duration::from_millis(
+            self.stat()?.starttime * 1000 / procfs::ticks_per_second(),
+        )))
+    }
+
+    /// How far a time namespace sets the process's monotonic clock ahead of the host's, in nanoseconds.
+    pub fn monotonic_offset(&self) -> i64 {
+        let read = || {
+            let offsets = self.text("timens_offsets")?;
+            let mut numbers = offsets.strip_prefix("monotonic")?.split_whitespace().map(str::parse::<i64>);
+            numbers.next()?.ok()?.checked_mul(1_000_000_000)?.checked_add(numbers.next()?.ok()?)
+        };
+        read().unwrap_or(0)
+    }
+
+    /// A variable that the process started with. An empty one counts as unset.
+    pub fn variable(&self, name: &str) -> Option<PathBuf> {
+        let environment = self.read("environ").ok()?;
+        let value = environment
+            .split(|&byte| byte == 0)
+            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        (!value.is_empty()).then(|| OsStr::from_bytes(value).into())
+    }
+
+    /// A setting of the runtime, under either of its prefixes.
+    pub fn runtime_setting(&self, name: &str) -> Option<PathBuf> {
+        ["DOTNET_", "COMPlus_"].iter().find_map(|prefix| self.variable(&format!("{prefix}{name}")))
+    }
+
+    /// The entry assembly where a shared host runs one, and otherwise the program. Never an argument.
+    pub fn name(&self) -> Option<String> {
+        let program = std::fs::read_link(self.path("exe").ok()?).ok()?;
+        let program = program.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+        let command_line = self
+            .text("cmdline")
+            .filter(|_| program == "dotnet" || program.starts_with("mono"))
+            .unwrap_or_default();
+        // An SDK command, such as `dotnet test x.dll`, runs no assembly of the user's in this process.
+        let mut arguments = command_line.split('\0').skip(1).peekable();
+        let names_assembly =
+            arguments.peek().is_some_and(|first| *first == "exec" || first.contains(['.', '-']));
+        let is_assembly = |path: &&Path| {
+            path.extension().is_some_and(|extension| {
+                ["dll", "exe"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+            })
+        };
+        let assembly =
+            arguments.map(Path::new).find(is_assembly).filter(|_| names_assembly).and_then(Path::file_stem);
+        Some(assembly.map_or(program, |name| name.to_string_lossy().into_owned()))
+    }
+
+    pub fn read_mappings(&self) -> io::Result<Vec<maps::Entry>> {
+        self.mappings_read_at.set(Some(Instant::now()));
+        let entries = maps::parse(&self.read("maps")?);
+        entries.iter().for_each(|entry| self.note_mapping(entry.range.clone(), &entry.mapping));
+        Ok(entries)
+    }
+
+    pub fn note_mapping(&self, range: Range<u64>, mapping: &Mapping) {
+        self.mappings.borrow_mut().overlay(range, mapping.clone());
+        if let Some(file) = mapping
+            .file
+            .as_ref()
+            .filter(|file| file.holds_generated_code() && self.generated_code.get().is_none())
+            && let Some(opened) = self.open_by_descriptor(file)
+        {
+            self.generated_code.get_or_init(|| opened);
+        }
+    }
+
+    pub fn runtime(&self) -> io::Result<Option<Runtime>> {
+        let entries = self.read_mappings()?;
+        let mut files = entries
+            .iter()
+            .filter(|entry| entry.is_executable)
+            .filter_map(|entry| entry.mapping.file.as_ref());
+        Ok(files.find_map(|file| Runtime::of_file(file, self)))
+    }
+
+    pub fn can_read_memory(&self) -> bool {
+        self.memory.is_some()
+    }
+
+    /// The runtime keeps a descriptor of each assembly that it loaded.
+    fn open_by_descriptor(&self, file: &MappedFile) -> Option<File> {
+        let mut descriptors = std::fs::read_dir(self.path("fd").ok()?).ok()?.flatten();
+        descriptors.find_map(|descriptor| {
+            let target = std::fs::read_link(descriptor.path()).ok()?;
+            target.file_name()?.as_bytes().starts_with(file.path.file_name()?.as_bytes()).then_some(())?;
+            with_inode(
+                root::open_regular(&rustix::fs::open(descriptor.path(), HANDLE, Mode::empty()).ok()?)?,
+                file,
+            )
+        })
+    }
+
+    /// This needs privilege, but finds any mapped file.
+    fn open_by_mapping(&self, file: &MappedFile) -> Option<File> {
+        let entries = maps::parse(&self.read("maps").ok()?);
+        let range = &entries.iter().find(|entry| entry.mapping.file.as_deref() == Some(file))?.range;
+        root::open_regular(&self.handle(&format!("map_files/{:x}-{:x}", range.start, range.end)).ok()?)
+    }
+
+    fn perf_map_location(&self) -> Option<&PerfMapLocation> {
+        let locate = || {
+            Some(PerfMapLocation {
+                folder: self.runtime_setting("PerfMapJitDumpPath").unwrap_or_else(|| "/tmp".into()),
+                pid: self.inner_pid(),
+                owner: self.status_number("Uid")?,
+                started: SystemTime::now() - self.age()? - Duration::from_secs(1),
+            })
+        };
+        self.perf_map_location.get_or_init(locate).as_ref()
+    }
+
+    /// Learns, while the process lives, what is needed to find its perf map later.
+    pub fn remember_perf_map_location(&self) {
+        self.perf_map_location();
+    }
+}
+
+/// Device numbers in mappings differ from those of `stat` on overlayfs and btrfs, so only inodes are compared.
+fn with_inode(opened: File, file: &MappedFile) -> Option<File> {
+    (opened.metadata().ok()?.ino() == file.inode).then_some(opened)
+}
+
+fn with_identity(file: File) -> Option<OpenFile> {
+    let metadata = file.metadata().ok()?;
+    let changed = (metadata.ctime() * 1_000_000_000).wrapping_add(metadata.ctime_nsec()).cast_unsigned();
+    Some(OpenFile {
+        identity: [metadata.dev(), metadata.ino(), metadata.size(), changed],
+        bytes: file.into(),
+    })
+}
+
+/// Every 64-bit process has the same vDSO, so ours serves.
+fn own_vdso() -> Option<OpenFile> {
+    let own = ProcTarget::new(std::process::id(), None);
+    let is_vdso =
+        |entry: &maps::Entry| entry.mapping.file.as_ref().is_some_and(|file| file.path == Path::new(VDSO));
+    let range = own.read_mappings().ok()?.into_iter().find(is_vdso)?.range;
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    own.read_at(range.start, &mut bytes);
+    Some(OpenFile { bytes: bytes.into(), identity: [0; 4] })
+}
+
+impl ReadAt for ProcTarget {
+    fn read_at(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let from_generated_code = |buffer: &mut [u8]| {
+            let (range, mapping) = self.generated_code.get().and_then(|_| self.mapping_at(address))?;
+            mapping.file.filter(|file| file.holds_generated_code())?;
+            let len = buffer.len().min((range.end - address) as usize);
+            Some(
+                self.generated_code
+                    .get()?
+                    .read_at(address.wrapping_sub(mapping.file_base), &mut buffer[..len]),
+            )
+        };
+        match self.memory.as_ref().map_or(0, |memory| memory.read_at(address, buffer)) {
+            0 => from_generated_code(buffer).unwrap_or(0),
+            read => read,
+        }
+    }
+}
+
+impl Target for ProcTarget {
+    fn open(&self, path: &Path) -> Option<OpenFile> {
+        with_identity(self.root.as_ref()?.open(path)?)
+    }
+
+    fn open_mapped(&self, file: &MappedFile) -> Option<OpenFile> {
+        if file.path == Path::new(VDSO) {
+            return own_vdso();
+        }
+        let by_path = || with_inode(self.root.as_ref()?.open(&file.path)?, file);
+        with_identity(
+            by_path().or_else(|| self.open_by_descriptor(file)).or_else(|| self.open_by_mapping(file))?,
+        )
+    }
+
+    fn mapping_at(&self, address: u64) -> Option<(Range<u64>, Mapping)> {
+        let known = || self.mappings.borrow().get(address).map(|(range, mapping)| (range, mapping.clone()));
+        known().or_else(|| {
+            self.mappings_read_at
+                .get()
+                .is_none_or(|at| at.elapsed() >= MIN_MAPS_INTERVAL)
+                .then(|| self.read_mappings().ok())??;
+            known()
+        })
+    }
+
+    fn perf_map_files(&self) -> PerfMapFiles {
+        // An earlier process with this pid, or another user, may have left a file of that name.
+        let open = |prefix, extension| {
+            let location = self.perf_map_location()?;
+            let file = self
+                .root
+                .as_ref()?
+                .open(&location.folder.join(format!("{prefix}-{}.{extension}", location.pid)))?;
+            let metadata = file.metadata().ok()?;
+            (metadata.uid() == location.owner && metadata.modified().ok()? >= location.started)
+                .then(|| file.into())
+        };
+        PerfMapFiles { text: open("perf", "map"), jitdump: open("jit", "dump") }
+    }
+}

@@ -1,0 +1,26 @@
+//! Finds targets, runs a back end, unwinds its samples and writes a snapshot.
+//!
+//! The recorder often runs as root and the target may be hostile, so nothing here stops or writes
+//! to the target, paths resolve inside its root, and every wait on it has a deadline.
+
+mod backend;
+pub mod doctor;
+mod error;
+mod host;
+mod names;
+mod notes;
+mod process;
+mod processes;
+mod raw;
+mod recorder;
+mod recording;
+mod stacks;
+
+pub use backend::{BackendKind, run_empty_program};
+pub use clr_symbols::NameSources;
+pub use error::Error;
+pub use host::discover::{
+    DotnetProcess, Listing, find as find_process, list as list_processes, name as process_name,
+};
+pub use host::launch::InvokingUser;
+pub use recording::{Options, Progress, Recording, Stopper};

@@ -1,0 +1,106 @@
+//! Keeps a process's address space fed with the runtime's code events, and knows how far in time they reach.
+
+pub mod port;
+pub mod session;
+
+use std::time::Duration;
+
+use clr_symbols::AddressSpace;
+use diagnostics_ipc::events::CodeEvent;
+use port::DiagnosticsPort;
+use session::{NameSession, Update};
+use tokio::sync::{mpsc, watch};
+
+/// The runtime sends its events every 100 ms, so silence for this long means that there were none.
+const EVENT_DELAY_NS: u64 = 250_000_000;
+/// How long samples wait for a session that is slow to start or to list the older code.
+const PATIENCE_NS: u64 = 5_000_000_000;
+
+pub type Updates = mpsc::Sender<(u64, Update)>;
+
+/// One process's session, as the recorder sees it. Dropping it stops the session.
+pub struct NameFeed {
+    stop: watch::Sender<()>,
+    opened_at: u64,
+    live_since: Option<u64>,
+    newest_event: u64,
+    is_catching_up: bool,
+    has_ended: bool,
+}
+
+impl NameFeed {
+    pub fn open(
+        port: DiagnosticsPort,
+        key: u64,
+        updates: Updates,
+        age: Duration,
+        wants_rundown: bool,
+    ) -> Self {
+        let (stop, stopped) = watch::channel(());
+        tokio::spawn(NameSession { port, key, updates, age, wants_rundown }.run(stopped));
+        Self {
+            stop,
+            opened_at: crate::raw::now(),
+            live_since: None,
+            newest_event: 0,
+            is_catching_up: true,
+            has_ended: false,
+        }
+    }
+
+    pub fn stop(&self) {
+        self.stop.send_replace(());
+    }
+
+    pub fn is_catching_up(&self) -> bool {
+        self.is_catching_up
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// The time up to which every event has arrived.
+    pub fn complete_until(&self, now: u64) -> u64 {
+        match (self.has_ended, self.is_catching_up && now < self.opened_at + PATIENCE_NS) {
+            (true, _) => u64::MAX,
+            (false, true) => 0,
+            (false, false) => self.newest_event.max(now.saturating_sub(EVENT_DELAY_NS)),
+        }
+    }
+
+    /// `clock_offset` is how far the process's monotonic clock is ahead of ours.
+    pub fn apply(&mut self, update: Update, clock_offset: i64, space: &mut AddressSpace) {
+        match update {
+            Update::Live(time) => {
+                self.live_since = Some(time);
+                space.set_events_live(true);
+            }
+            Update::Events(events) => {
+                for (time, event) in events {
+                    let time = time.saturating_sub_signed(clock_offset);
+                    self.newest_event = self.newest_event.max(time);
+                    // Nothing is compiled before this module loads, so there is no older code to list.
+                    if matches!(&event, CodeEvent::ModuleLoad(module) if module.path.ends_with("System.Private.CoreLib.dll"))
+                    {
+                        space.code_event(time, CodeEvent::RundownComplete);
+                        self.is_catching_up = false;
+                    }
+                    space.code_event(time, event);
+                }
+            }
+            Update::Rundown(events) => {
+                events.into_iter().for_each(|event| space.rundown_event(self.live_since.unwrap_or(0), event));
+            }
+            Update::RundownEnded => self.is_catching_up = false,
+            Update::Dropped(_) => space.events_missed(self.newest_event),
+            Update::Ended(_) => {
+                (self.has_ended, self.is_catching_up) = (true, false);
+                if self.live_since.is_some() {
+                    space.set_events_live(false);
+                    space.events_missed(crate::raw::now());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What a recording cannot see, in words for its reader.
+
+use clr_symbols::{Runtime, Target};
+
+use crate::backend::BackendKind;
+use crate::host::target::ProcTarget;
+use crate::names::NameFeed;
+use crate::process::Process;
+
+pub fn about_backend(kind: BackendKind, sees_kernel: bool) -> Option<String> {
+    let depth = "copy only the top of each stack, and follow frame pointers beyond it for at most kernel.perf_event_max_stack frames";
+    (kind == BackendKind::Perf).then(|| match sees_kernel {
+        true => format!("perf events {depth}. The eBPF back end has no such limit."),
+        false => format!("Without root, perf events cannot see the kernel, so system time is unattributed. They {depth}. Run with sudo to lift both limits."),
+    })
+}
+
+/// What is missing from the names of a process's compiled methods, and how to get them.
+pub fn about_runtime(runtime: Runtime, target: &ProcTarget) -> Option<&'static str> {
+    let has_perf_map = || target.perf_map_files().text.is_some();
+    match runtime {
+        Runtime::Mono if !has_perf_map() => Some(
+            "writes no perf map, so its compiled methods are unknown. Restart it with MONO_ENV_OPTIONS=--jitmap, or launch it with clrscope",
+        ),
+        Runtime::UnityMono if !has_perf_map() => Some(
+            "runs on Unity's Mono, which writes no perf map. Engine and native frames are named, and C# methods are not; an IL2CPP build with symbols has them all",
+        ),
+        Runtime::CoreClr(_) if !target.can_read_memory() => Some(
+            "does not let us read its memory (kernel.yama.ptrace_scope), so some stacks may be uncertain and lines missing. Run with sudo, or launch it with clrscope",
+        ),
+        _ => None,
+    }
+}
+
+pub fn about_process(process: &Process, is_stopped: bool) -> Vec<String> {
+    let timing = if is_stopped {
+        Some("was stopped when the recording began, and uses no CPU until it is continued (kill -CONT)")
+    } else if process.feed.as_ref().is_some_and(NameFeed::is_catching_up) {
+        Some("was slow to answer on its diagnostics port, so the recording began without waiting for it")
+    } else {
+        None
+    };
+    let names = process.space.runtime().and_then(|runtime| about_runtime(runtime, &process.target));
+    timing.into_iter().chain(names).map(|note| format!("{} {note}.", process.label())).collect()
+}

@@ -1,0 +1,213 @@
+//! One program image of one recorded process: its code, its threads and its CPU account.
+
+use std::io::Write;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use clr_symbols::{AddressSpace, Mapping, Runtime};
+use clrscope_snapshot::{self as snapshot, ThreadId, Writer};
+use rustc_hash::FxHashMap;
+
+use crate::host::target::ProcTarget;
+use crate::names::port::{self, DiagnosticsPort};
+use crate::names::session::Update;
+use crate::names::{NameFeed, Updates};
+use crate::stacks::Sites;
+
+/// A rundown holds locks that the JIT needs for as long as it takes to list every method. Past
+/// this much generated code, older methods are looked up in memory instead.
+const MAX_RUNDOWN_CODE_BYTES: u64 = 512 << 10;
+
+/// Hands out the snapshot's process and thread rows, which only what was sampled gets.
+#[derive(Default)]
+pub struct RowCounts {
+    processes: u32,
+    threads: u32,
+}
+
+#[derive(Default)]
+struct Thread {
+    name: String,
+    row: Option<ThreadId>,
+    /// Samples follow an exit for a moment, so an exited thread is kept for one more sweep.
+    sweeps_since_exit: Option<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct CpuTimes {
+    user_ns: u64,
+    system_ns: u64,
+}
+
+pub struct Process {
+    /// Unique within the recording.
+    pub key: u64,
+    pub target: Rc<ProcTarget>,
+    pub space: AddressSpace,
+    pub sites: Sites,
+    pub feed: Option<NameFeed>,
+    /// The last batch of samples that its caches were prepared for.
+    pub batch: u64,
+    pub is_gone: bool,
+    row: snapshot::Process,
+    has_row: bool,
+    threads: FxHashMap<u32, Thread>,
+    cpu: CpuTimes,
+    generated_code_bytes: u64,
+    clock_offset: i64,
+}
+
+impl Process {
+    pub fn new(key: u64, target: Rc<ProcTarget>, space: AddressSpace, name: String) -> Self {
+        let start_ticks = target.stat().map_or(0, |stat| stat.starttime);
+        Self {
+            key,
+            row: snapshot::Process { pid: target.pid, start_ticks, name, ..Default::default() },
+            target,
+            space,
+            sites: Sites::default(),
+            feed: None,
+            batch: 0,
+            is_gone: false,
+            has_row: false,
+            threads: FxHashMap::default(),
+            cpu: CpuTimes::default(),
+            generated_code_bytes: 0,
+            clock_offset: 0,
+        }
+    }
+
+    /// Takes over from the image that `exec` replaced.
+    pub fn succeed(&mut self, previous: &Self) {
+        (self.cpu, self.row.exec_count) = (previous.cpu, previous.row.exec_count + 1);
+    }
+
+    pub fn name(&self) -> &str {
+        &self.row.name
+    }
+
+    pub fn label(&self) -> String {
+        format!("{} (pid {})", self.row.name, self.row.pid)
+    }
+
+    /// Returns true if this is the mapping that shows the process to be .NET.
+    pub fn map(&mut self, time: u64, range: Range<u64>, mapping: Mapping) -> bool {
+        if mapping.file.as_ref().is_none_or(|file| file.holds_generated_code()) {
+            self.generated_code_bytes += range.end - range.start;
+        }
+        self.target.note_mapping(range.clone(), &mapping);
+        self.space.map(time, range, mapping);
+        let Some(runtime) = self.space.runtime().filter(|_| self.row.runtime.is_empty()) else {
+            return false;
+        };
+        self.row.runtime = runtime.to_string();
+        self.target.remember_perf_map_location();
+        true
+    }
+
+    /// Starts the session for names, if the runtime has a port. `age` is how long the runtime has been loaded.
+    pub fn open_feed(&mut self, age: Duration, may_read_memory: bool, updates: &Updates) {
+        if !matches!(self.space.runtime(), Some(Runtime::CoreClr(_))) || port::is_turned_off(&self.target) {
+            return;
+        }
+        let memory_serves = may_read_memory
+            && self.target.can_read_memory()
+            && (age.is_zero() || self.space.memory_obstacle().is_none());
+        let wants_rundown =
+            !memory_serves || (!age.is_zero() && self.generated_code_bytes <= MAX_RUNDOWN_CODE_BYTES);
+        self.clock_offset =
+            self.target.monotonic_offset() - ProcTarget::new(std::process::id(), None).monotonic_offset();
+        self.feed = DiagnosticsPort::of(&self.target)
+            .map(|port| NameFeed::open(port, self.key, updates.clone(), age, wants_rundown));
+    }
+
+    pub fn update_names(&mut self, update: Update) {
+        if let Some(feed) = &mut self.feed {
+            feed.apply(update, self.clock_offset, &mut self.space);
+        }
+    }
+
+    /// Reads the kernel's account, and returns the system time since the last reading.
+    pub fn read_cpu(&mut self) -> u64 {
+        let Some(stat) = self.target.stat() else {
+            self.is_gone = true;
+            return 0;
+        };
+        self.is_gone = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
+        let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
+        let now = CpuTimes { user_ns: stat.utime * tick_ns, system_ns: stat.stime * tick_ns };
+        let before = std::mem::replace(&mut self.cpu, now);
+        self.row.accounted_cpu_ns +=
+            (now.user_ns + now.system_ns).saturating_sub(before.user_ns + before.system_ns);
+        now.system_ns.saturating_sub(before.system_ns)
+    }
+
+    /// Leaves the CPU time used so far out of the account.
+    pub fn restart_account(&mut self) {
+        self.read_cpu();
+        self.row.accounted_cpu_ns = 0;
+    }
+
+    /// Writes the process's row, with its account so far.
+    pub fn write_row(&mut self, rows: &mut RowCounts, writer: &mut Writer<impl Write>) {
+        if !std::mem::replace(&mut self.has_row, true) {
+            self.row.id = rows.processes;
+            rows.processes += 1;
+        }
+        writer.process(self.row.clone());
+    }
+
+    pub fn has_row(&self) -> bool {
+        self.has_row
+    }
+
+    fn thread(&mut self, tid: u32) -> &mut Thread {
+        let name = || self.target.text(&format!("task/{tid}/comm")).unwrap_or_default();
+        self.threads.entry(tid).or_insert_with(|| Thread { name: name(), ..Thread::default() })
+    }
+
+    /// A new thread has its creator's name until it sets its own.
+    pub fn start_thread(&mut self, tid: u32, creator: u32) {
+        let name = self.thread(creator).name.clone();
+        self.threads.insert(tid, Thread { name, ..Thread::default() });
+    }
+
+    pub fn rename_thread(&mut self, tid: u32, name: String, writer: &mut Writer<impl Write>) {
+        let thread = self.threads.entry(tid).or_default();
+        thread.name.clone_from(&name);
+        if let Some(ThreadId(id)) = thread.row {
+            writer.thread(snapshot::Thread { id, process: self.row.id, tid, name });
+        }
+    }
+
+    pub fn end_thread(&mut self, tid: u32) {
+        self.threads.entry(tid).and_modify(|thread| thread.sweeps_since_exit = Some(0));
+    }
+
+    pub fn sweep_threads(&mut self) {
+        self.threads.retain(|_, thread| {
+            thread.sweeps_since_exit.as_mut().is_none_or(|sweeps| std::mem::replace(sweeps, 1) == 0)
+        });
+    }
+
+    /// A thread's row, and whether it is one of the garbage collector's own.
+    pub fn thread_row(
+        &mut self,
+        tid: u32,
+        rows: &mut RowCounts,
+        writer: &mut Writer<impl Write>,
+    ) -> (ThreadId, bool) {
+        if !self.has_row {
+            self.write_row(rows, writer);
+        }
+        let process = self.row.id;
+        let thread = self.thread(tid);
+        let row = *thread.row.get_or_insert_with(|| {
+            writer.thread(snapshot::Thread { id: rows.threads, process, tid, name: thread.name.clone() });
+            rows.threads += 1;
+            ThreadId(rows.threads - 1)
+        });
+        (row, matches!(thread.name.as_str(), ".NET BGC" | ".NET Server GC"))
+    }
+}

@@ -1,0 +1,90 @@
+//! What every back end produces. Times are `CLOCK_MONOTONIC` nanoseconds, and ids are in the
+//! recorder's pid namespace.
+
+use std::ops::Range;
+
+use clr_symbols::Mapping;
+pub use clrscope_bpf::Region;
+use clrscope_snapshot::Loss;
+
+pub struct Record {
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub kind: RecordKind,
+}
+
+pub enum RecordKind {
+    Sample(Box<RawSample>),
+    /// Executable memory was mapped.
+    Map(Range<u64>, Mapping),
+    /// This thread was created. It is a new process if its pid differs from its parent's.
+    Spawn {
+        parent_pid: u32,
+        parent_tid: u32,
+    },
+    Exec {
+        name: String,
+    },
+    Rename {
+        name: String,
+    },
+    ThreadExit,
+    Lost(Loss, u64),
+}
+
+impl Record {
+    pub fn lost(cause: Loss, count: u64) -> Self {
+        Self { time: 0, pid: 0, tid: 0, kind: RecordKind::Lost(cause, count) }
+    }
+}
+
+/// The user-mode registers.
+#[derive(Clone, Copy, Default)]
+pub struct Registers {
+    pub ip: u64,
+    /// By DWARF number.
+    pub general: [u64; 16],
+}
+
+/// A sample whose stack is given as changes to a mirror, the copy of an earlier stack.
+#[derive(Default)]
+pub struct RawSample {
+    pub mirror: u32,
+    /// Each is a `u32` offset, a `u32` length and the bytes. They must be applied in order of
+    /// arrival even if the sample is of no interest.
+    pub patches: Vec<u8>,
+    /// Set when the patches are only the first part of a later sample.
+    pub is_patches_only: bool,
+    /// `None` if the thread has no user mode.
+    pub registers: Option<Registers>,
+    /// Leaf first. Empty if the thread was in user mode.
+    pub kernel_stack: Vec<u64>,
+    pub leaf: Region,
+    pub beyond_leaf: BeyondLeaf,
+}
+
+/// What is known of the stack above the part that was copied from the stack pointer up.
+#[derive(Default)]
+pub enum BeyondLeaf {
+    /// There is no more.
+    #[default]
+    Nothing,
+    /// Its outermost part, and the frame links between.
+    Gap { root: Region, links: Region },
+    /// The return addresses that the kernel found along the frame pointers, starting from the leaf.
+    Chain { returns: Vec<u64>, is_cut: bool },
+}
+
+/// Splits the next patch, as its offset and bytes, off the front of `patches`.
+pub fn next_patch<'a>(patches: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    let mut word = || Some(u32::from_le_bytes(patches.split_off(..4)?.try_into().ok()?));
+    let (offset, len) = (word()?, word()?);
+    Some((offset, patches.split_off(..len as usize)?))
+}
+
+/// The time now, on the clock of the records.
+pub fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec.cast_unsigned() * 1_000_000_000 + time.tv_nsec.cast_unsigned()
+}

@@ -1,0 +1,269 @@
+//! Runs one recording from its start to its last chunk.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::Child;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use clr_symbols::NameSources;
+use clrscope_snapshot::{Info, Writer};
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep_until};
+
+use crate::backend::reader::Reader;
+use crate::backend::{self, Backend, BackendKind, Scope, Started};
+use crate::error::Error;
+use crate::host::{self, discover, launch};
+use crate::names::NameFeed;
+use crate::names::session::Update;
+use crate::processes::Processes;
+use crate::recorder::Recorder;
+use crate::{notes, raw};
+
+/// How often the rings are read. A launch reads them more often, to see short-lived children alive.
+const ATTACH_INTERVAL: Duration = Duration::from_millis(100);
+const LAUNCH_INTERVAL: Duration = Duration::from_millis(15);
+/// An attach begins once the runtime has listed its code, so that the listing is not in the
+/// profile, or else after this long.
+const MAX_PREPARATION: Duration = Duration::from_secs(2);
+/// A process that exits takes its CPU account with it, so that is read this often.
+const ACCOUNT_INTERVAL: Duration = Duration::from_millis(190);
+const MAX_WIND_DOWN: Duration = Duration::from_secs(2);
+
+/// How to record.
+pub struct Options {
+    /// `None` picks the best that is allowed.
+    pub backend: Option<BackendKind>,
+    /// Samples for each second of CPU time.
+    pub frequency: u32,
+    /// `None` records until the target exits or the recording is stopped.
+    pub duration: Option<Duration>,
+    /// Where the names of generated code may come from.
+    pub name_sources: NameSources,
+}
+
+/// Ends a recording from another thread.
+#[derive(Clone, Default)]
+pub struct Stopper(Arc<Notify>);
+
+impl Stopper {
+    /// Ends the recording, or ends it as soon as it begins.
+    pub fn stop(&self) {
+        self.0.notify_one();
+    }
+}
+
+/// What happens in a recording, for showing to the user.
+pub enum Progress<'a> {
+    /// Samples count from now on.
+    Began {
+        /// The target's name and pid.
+        target: &'a str,
+        /// The back end in use.
+        backend: BackendKind,
+    },
+    /// It is still going.
+    Running {
+        /// Since it began.
+        elapsed: Duration,
+        /// So far.
+        samples: u64,
+    },
+}
+
+/// A back end that is sampling, with nothing written yet.
+pub struct Recording {
+    backend: Box<dyn Backend>,
+    plan: Plan,
+}
+
+struct Plan {
+    options: Options,
+    kind: BackendKind,
+    sees_kernel: bool,
+    pid: u32,
+    /// The program's name, and when it was started.
+    launch: Option<(String, u64)>,
+}
+
+fn period_ns(options: &Options) -> u64 {
+    1_000_000_000 / u64::from(options.frequency.max(1))
+}
+
+impl Recording {
+    /// Starts sampling a running process. `allow_native` accepts one that is not .NET.
+    pub fn attach(pid: u32, allow_native: bool, options: Options) -> Result<Self, Error> {
+        discover::check(pid, allow_native)?;
+        host::raise_open_file_limit();
+        Self::start(Scope::Process(pid), options)
+    }
+
+    /// Starts a program, sampled from its first instruction along with all its descendants. The
+    /// caller waits for it.
+    pub fn launch(
+        program: &OsString,
+        arguments: &[OsString],
+        options: Options,
+    ) -> Result<(Self, Child), Error> {
+        let mut recording = Self::start(Scope::Children, options)?;
+        recording.plan.launch = Some((program.to_string_lossy().into_owned(), raw::now()));
+        let child = launch::spawn(program, arguments)?;
+        // Only now, so that the program has the limit that it would have had without us.
+        host::raise_open_file_limit();
+        recording.plan.pid = child.id();
+        Ok((recording, child))
+    }
+
+    fn start(scope: Scope, options: Options) -> Result<Self, Error> {
+        if let Some(limit) = host::sysctl("kernel/perf_event_max_sample_rate")
+            .filter(|&limit| limit < options.frequency.into())
+        {
+            return Err(Error::RateTooHigh { asked: options.frequency, limit });
+        }
+        let Started { backend, kind, sees_kernel } =
+            backend::start(options.backend, scope, period_ns(&options))?;
+        let pid = if let Scope::Process(pid) = scope { pid } else { 0 };
+        Ok(Self { backend, plan: Plan { options, kind, sees_kernel, pid, launch: None } })
+    }
+
+    /// Writes the snapshot until the duration is over, the target exits or `stopper` is used.
+    pub fn run(
+        self,
+        output: impl Write,
+        stopper: &Stopper,
+        progress: impl FnMut(Progress),
+    ) -> Result<(), Error> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
+        let Self { backend, plan } = self;
+        let interval = if plan.launch.is_some() { LAUNCH_INTERVAL } else { ATTACH_INTERVAL };
+        let reader = Reader::spawn(backend, interval, plan.pid).map_err(Error::System)?;
+        runtime.block_on(plan.record(reader, output, stopper, progress)).map_err(Error::Write)
+    }
+}
+
+impl Plan {
+    fn info(&self, start: u64) -> Info {
+        let since_start = Duration::from_nanos(raw::now().saturating_sub(start));
+        let start_unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(since_start);
+        Info {
+            recorder: concat!("clrscope ", env!("CARGO_PKG_VERSION")).to_owned(),
+            backend: self.kind.to_string(),
+            frequency: self.options.frequency,
+            start_unix_us: start_unix.as_micros() as u64,
+            start_monotonic_ns: start,
+        }
+    }
+
+    async fn record(
+        mut self,
+        reader: Reader,
+        output: impl Write,
+        stopper: &Stopper,
+        mut progress: impl FnMut(Progress),
+    ) -> std::io::Result<()> {
+        let (update_sender, updates) = mpsc::channel(8);
+        let writer = Writer::new(output, self.info(raw::now()))?;
+        let processes = Processes::new(self.options.name_sources, update_sender);
+        let recorder = Recorder::new(writer, processes, period_ns(&self.options), self.sees_kernel);
+        let mut inputs = Inputs { recorder, reader, updates, stopper, has_ended: false };
+
+        let (target, start) = match self.launch.take() {
+            Some((program, time)) => {
+                (inputs.recorder.processes.follows_children, inputs.recorder.processes.awaited) =
+                    (true, Some(self.pid));
+                (format!("{program} (pid {})", self.pid), time)
+            }
+            None => (self.prepare_attach(&mut inputs).await?, raw::now()),
+        };
+        inputs.recorder.begin(start);
+        inputs.recorder.writer.info(self.info(start));
+        notes::about_backend(self.kind, self.sees_kernel)
+            .into_iter()
+            .for_each(|note| inputs.recorder.writer.note(note));
+        progress(Progress::Began { target: &target, backend: self.kind });
+
+        let elapsed = || Duration::from_nanos(raw::now() - start);
+        let deadline = self
+            .options
+            .duration
+            .and_then(|duration| Instant::now().checked_add(duration.saturating_sub(elapsed())));
+        let mut last_account = Instant::now();
+        while !inputs.has_ended && inputs.take_next(deadline).await? {
+            if last_account.elapsed() >= ACCOUNT_INTERVAL {
+                last_account = Instant::now();
+                inputs.recorder.account();
+                progress(Progress::Running { elapsed: elapsed(), samples: inputs.recorder.samples });
+            }
+        }
+        inputs.recorder.account();
+        inputs.recorder.end = raw::now();
+        inputs.wind_down().await?;
+        inputs.recorder.finish()
+    }
+
+    /// Returns the target's label.
+    async fn prepare_attach(&self, inputs: &mut Inputs<'_, impl Write>) -> std::io::Result<String> {
+        let process = inputs.recorder.processes.attach(self.pid);
+        let is_stopped = process.borrow().target.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'));
+        let deadline = Some(Instant::now() + if is_stopped { Duration::ZERO } else { MAX_PREPARATION });
+        let is_catching_up = || process.borrow().feed.as_ref().is_some_and(NameFeed::is_catching_up);
+        while is_catching_up() && !inputs.has_ended && inputs.take_next(deadline).await? {}
+        let process = process.borrow();
+        notes::about_process(&process, is_stopped)
+            .into_iter()
+            .for_each(|note| inputs.recorder.writer.note(note));
+        Ok(process.label())
+    }
+}
+
+/// Everything that a recording waits for.
+struct Inputs<'a, W> {
+    recorder: Recorder<W>,
+    updates: mpsc::Receiver<(u64, Update)>,
+    reader: Reader,
+    stopper: &'a Stopper,
+    has_ended: bool,
+}
+
+impl<W: Write> Inputs<'_, W> {
+    /// Handles one input. Returns false at the deadline.
+    async fn take_next(&mut self, deadline: Option<Instant>) -> std::io::Result<bool> {
+        tokio::select! {
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return Ok(false),
+            () = self.stopper.0.notified() => self.has_ended = true,
+            Some((key, update)) = self.updates.recv() => self.recorder.take_update(key, update),
+            batch = self.reader.batches.recv() => match batch {
+                Some(batch) => self.recorder.take_batch(batch)?,
+                None => self.has_ended = true,
+            },
+        }
+        Ok(true)
+    }
+
+    /// Takes the last samples, then the last events.
+    async fn wind_down(&mut self) -> std::io::Result<()> {
+        self.reader.stop();
+        while let Some(batch) = self.reader.batches.recv().await {
+            self.recorder.take_batch(batch)?;
+        }
+        self.recorder
+            .processes
+            .all()
+            .for_each(|process| process.borrow().feed.iter().for_each(NameFeed::stop));
+        let deadline = Instant::now() + MAX_WIND_DOWN;
+        while self
+            .recorder
+            .processes
+            .all()
+            .any(|process| process.borrow().feed.as_ref().is_some_and(|feed| !feed.has_ended()))
+        {
+            let Ok(Some((key, update))) = tokio::time::timeout_at(deadline, self.updates.recv()).await else {
+                break;
+            };
+            self.recorder.take_update(key, update);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! Names each address of a process once, and remembers its frame and its rule.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use clr_symbols::unwind::{Location, Register, Rule, Step, Value};
+use clr_symbols::{AddressSpace, CodeAddress, Invalidation, Name, Place, Symbol};
+use clrscope_snapshot::{CodeId, Frame, FrameId, Function, FunctionKind, SourceLine, Tier, Writer};
+use rustc_hash::FxHashMap;
+
+use super::walk::{Code, InChain, Site};
+
+/// The most that fits a hash table of 2^16 slots.
+const MAX_SITES: usize = 57_000;
+
+fn write_code(writer: &mut Writer<impl Write>, name: &Name, tier: Tier) -> CodeId {
+    let module = name.module.as_deref().map(|module| writer.module(module.clone()));
+    let (parameters, kind) = (name.parameters.clone(), name.kind.into());
+    writer.code(
+        Function { name: name.name.clone(), parameters, module, kind, method_row: name.method_row },
+        tier,
+    )
+}
+
+/// A frame that stands for a whole function, or for no code at all.
+pub fn write_named_frame(writer: &mut Writer<impl Write>, name: &Name) -> FrameId {
+    let code = write_code(writer, name, Tier::Unknown);
+    writer.frame(Frame { code, ..Frame::default() })
+}
+
+/// Returns the frame of the compiled function, and the innermost of those inlined into it.
+pub fn write_place(writer: &mut Writer<impl Write>, place: &Place) -> (FrameId, FrameId) {
+    let mut write = |symbol: &Symbol, inline_parent: Option<FrameId>| {
+        let source = symbol
+            .source
+            .as_ref()
+            .map(|(file, line)| SourceLine { file: writer.source_file((**file).clone()), line: *line });
+        let code = write_code(writer, &symbol.name, place.tier);
+        let frame = Frame { code, offset: place.offset, inline_parent, il_offset: symbol.il_offset, source };
+        if place.transient { writer.frame(frame) } else { writer.distinct_frame(frame) }
+    };
+    let outer = write(&place.symbol, None);
+    (outer, place.inlined.iter().fold(outer, |parent, symbol| write(symbol, Some(parent))))
+}
+
+fn in_chain(place: &Place) -> InChain {
+    let is_managed = matches!(place.symbol.name.kind, FunctionKind::Managed | FunctionKind::Stub);
+    match place.rule {
+        _ if place.tier == Tier::Osr => InChain::LinkedPastTier0,
+        Rule::Call(Step { sp: Value::Is(Location(Register::BP, 16)), .. }) => InChain::Linked,
+        // A handler runs with its method's frame pointer, and managed code has no other use for `rbp`.
+        Rule::Call(Step { bp, .. }) if is_managed && (place.in_handler || bp == Value::AtCallerSp(-16)) => {
+            InChain::Linked
+        }
+        Rule::Call(Step { bp: Value::Is(Location(Register::BP, 0)), .. }) => InChain::Skipped,
+        _ => InChain::Broken,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    site: Site,
+    outer_frame: FrameId,
+    first_seen: u64,
+    provisional: bool,
+    /// Whether it is in the runtime's library, with no symbol.
+    is_runtime: bool,
+}
+
+#[derive(Default)]
+pub struct Sites {
+    entries: FxHashMap<CodeAddress, Entry>,
+    ordered: BTreeSet<CodeAddress>,
+    transient: Vec<CodeAddress>,
+    thread_starters: FxHashMap<CodeAddress, bool>,
+    /// Stands for the runtime's library on the collector's own threads.
+    pub gc_frame: Option<FrameId>,
+}
+
+impl Sites {
+    pub fn start_batch(&mut self) {
+        for at in self.transient.drain(..) {
+            self.entries.remove(&at);
+            self.ordered.remove(&at);
+        }
+    }
+
+    /// Brings `space` to `time`, and forgets what that outdates.
+    pub fn advance(&mut self, time: u64, space: &mut AddressSpace, writer: &mut Writer<impl Write>) {
+        let mut named_too_early = Vec::new();
+        space.advance(time, |Invalidation { range, since }| {
+            // A return address belongs to the instruction before it.
+            let bounds = CodeAddress { value: range.start, is_return: false }..=CodeAddress {
+                value: range.end,
+                is_return: true,
+            };
+            for at in self.ordered.extract_if(bounds, |at| range.contains(&at.instruction())) {
+                let entry = self.entries.remove(&at).filter(|entry| entry.first_seen >= since);
+                named_too_early.extend(entry.map(|entry| (at, entry.outer_frame)));
+            }
+        });
+        // The event was late, so the frames written meanwhile lack its name or its tier.
+        named_too_early.retain(|(at, _)| !self.transient.contains(at));
+        for (at, frame) in named_too_early {
+            let place = space.locate(at);
+            if !place.provisional && place.symbol.name.kind == FunctionKind::Managed {
+                let code = write_code(writer, &place.symbol.name, place.tier);
+                writer.name_late(frame, code, place.offset);
+            }
+        }
+    }
+
+    fn add(
+        &mut self,
+        at: CodeAddress,
+        time: u64,
+        space: &mut AddressSpace,
+        writer: &mut Writer<impl Write>,
+    ) -> Entry {
+        if self.entries.len() >= MAX_SITES {
+            self.entries.clear();
+            self.ordered.clear();
+        }
+        let place = space.locate(at);
+        // A walk stops before an implausible address, so that needs no row.
+        let (outer_frame, frame) =
+            if place.plausible { write_place(writer, &place) } else { Default::default() };
+        let gc_name = place.symbol.name.on_gc_thread();
+        if let (None, Some(name)) = (self.gc_frame, &gc_name) {
+            self.gc_frame = Some(write_named_frame(writer, name));
+        }
+        let method_start = at.value.wrapping_sub(place.offset.into());
+        let handler_of = place.in_handler.then_some(method_start);
+        let site = Site {
+            frame,
+            rule: place.rule,
+            in_chain: in_chain(&place),
+            handler_of,
+            method_start,
+            plausible: place.plausible,
+        };
+        let entry = Entry {
+            site,
+            outer_frame,
+            first_seen: time,
+            provisional: place.provisional,
+            is_runtime: gc_name.is_some(),
+        };
+        if place.transient || !place.plausible {
+            self.transient.push(at);
+        }
+        self.ordered.insert(at);
+        self.entries.insert(at, entry);
+        entry
+    }
+}
+
+/// One sample's view of a process's code.
+pub struct Lookup<'a, W> {
+    pub sites: &'a mut Sites,
+    pub space: &'a mut AddressSpace,
+    pub writer: &'a mut Writer<W>,
+    pub time: u64,
+    /// Set once the walk passes through code that an event on its way could rename.
+    pub saw_provisional: bool,
+    /// The outermost frame so far that is in the runtime's library.
+    pub outermost_runtime_frame: Option<FrameId>,
+}
+
+impl<W: Write> Code for Lookup<'_, W> {
+    fn site(&mut self, at: CodeAddress) -> Site {
+        let entry = match self.sites.entries.get(&at) {
+            Some(entry) => entry,
+            None => &self.sites.add(at, self.time, self.space, self.writer),
+        };
+        self.saw_provisional |= entry.provisional;
+        if entry.is_runtime {
+            self.outermost_runtime_frame = Some(entry.site.frame);
+        }
+        entry.site
+    }
+
+    fn missing_caller(&mut self) -> FrameId {
+        write_named_frame(self.writer, &Name::unknown("caller beyond the copied stack"))
+    }
+
+    fn starts_thread(&mut self, at: CodeAddress) -> bool {
+        *self.sites.thread_starters.entry(at).or_insert_with(|| self.space.is_in_thread_starter(at))
+    }
+}
