@@ -10,6 +10,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 enum {
 	PAGE_BYTES = 4096,
+	// A leaf function may keep data this far below the stack pointer, and OpenSSL keeps its frame there.
+	RED_ZONE_BYTES = 128,
 	BLOCKS_PER_PAGE = PAGE_BYTES / BLOCK_BYTES,
 	MIRROR_BLOCKS = MIRROR_BYTES / BLOCK_BYTES,
 	// A stack that outgrows a mirror is sent as its two ends, and the frame links between them.
@@ -189,7 +191,8 @@ INLINE void copy_user_stack(struct capture *capture, struct task_struct *task)
 {
 	struct outbox *out = capture->out;
 	struct sample *sample = &out->sample;
-	u64 start = sample->registers.sp & -(u64)BLOCK_BYTES, top = stack_top(task, sample->registers.sp);
+	u64 start = (sample->registers.sp - RED_ZONE_BYTES) & -(u64)BLOCK_BYTES;
+	u64 top = stack_top(task, sample->registers.sp);
 	if (top - start <= MIRROR_BYTES) {
 		// Placed from the top, so that outer frames keep their blocks as the depth changes.
 		copy_region(capture, &sample->leaf, start, top, MIRROR_BYTES - (top - start));

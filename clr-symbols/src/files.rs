@@ -34,7 +34,7 @@ pub struct MappedFiles {
 
 impl MappedFiles {
     /// The library or assembly that a whole file is.
-    pub fn image(&self, file: &Arc<MappedFile>, target: &dyn Target, images: &Images) -> Option<Image> {
+    fn image(&self, file: &Arc<MappedFile>, target: &dyn Target, images: &Images) -> Option<Image> {
         let parse = || {
             let opened = target.open_mapped(file)?;
             let Some(library) = images.library(&opened, &file.path) else {
@@ -46,6 +46,16 @@ impl MappedFiles {
             Some(Image::Library(library))
         };
         self.parsed.borrow_mut().entry(file.clone()).or_insert_with(parse).clone()
+    }
+
+    pub fn library(
+        &self,
+        file: &Arc<MappedFile>,
+        target: &dyn Target,
+        images: &Images,
+    ) -> Option<Rc<Library>> {
+        let Image::Library(library) = self.image(file, target, images)? else { return None };
+        Some(library)
     }
 
     /// The library or assembly whose code is at an offset in a file.

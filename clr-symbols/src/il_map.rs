@@ -8,6 +8,7 @@ use crate::source::Source;
 const MAX_MAP_BYTES: u32 = 1 << 20;
 /// IL offsets are stored plus 3, since -1 to -3 stand for no IL, the prolog and the epilog.
 const IL_BIAS: u32 = 3;
+const NO_IL: i32 = -1;
 const PROLOG: i32 = -2;
 const EPILOG: i32 = -3;
 
@@ -138,15 +139,16 @@ pub struct InlineMap {
 }
 
 impl InlineMap {
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
+    pub fn parse(bytes: &[u8], has_call_offsets: bool) -> Option<Self> {
         let mut nibbles = Nibbles::new(bytes);
         let (node_count, mapping_count) = (nibbles.unsigned()?, nibbles.unsigned()?);
         let (mut il_offset, mut child, mut sibling) = (PROLOG, 0, 0);
         let (mut nodes, mut links) = (Vec::new(), Vec::new());
         for _ in 0..node_count {
+            let (method_desc, call_offset) = (nibbles.pointer()?, nibbles.step(&mut il_offset)?);
             nodes.push(InlineNode {
-                method_desc: nibbles.pointer()?,
-                il_offset: nibbles.step(&mut il_offset)?,
+                method_desc,
+                il_offset: if has_call_offsets { call_offset } else { NO_IL },
                 parent: None,
             });
             links.push((nibbles.step(&mut child)? as usize, nibbles.step(&mut sibling)? as usize));

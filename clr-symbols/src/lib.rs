@@ -27,7 +27,7 @@ pub use place::{CodeAddress, Name, Place, Symbol};
 pub use ranges::RangeMap;
 pub use runtime::{Runtime, RuntimeVersion};
 pub use source::{ReadAt, Source};
-pub use space::{AddressSpace, Invalidation, NameSources};
+pub use space::{AddressSpace, Invalidation, NameSources, Revision};
 pub use target::{MappedFile, Mapping, OpenFile, PerfMapFiles, Target};
 
 #[cfg(test)]

@@ -32,6 +32,11 @@ impl Name {
         Self::new(format!("[unknown: {reason}]"), FunctionKind::Unknown)
     }
 
+    /// Generated code whose memory was given to other code before it could be read.
+    pub fn freed() -> Self {
+        Self::unknown("code that was freed")
+    }
+
     /// The name for this function on a thread of the garbage collector, if it is an unnamed part of the runtime.
     pub fn on_gc_thread(&self) -> Option<Self> {
         let library = self.name.strip_suffix(": runtime]")?;

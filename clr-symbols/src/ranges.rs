@@ -22,6 +22,11 @@ impl<T: Clone> RangeMap<T> {
         (address < *end).then_some((start..*end, value))
     }
 
+    /// Every entry, by address.
+    pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
+        self.by_start.iter().map(|(&start, (end, value))| (start..*end, value))
+    }
+
     /// Removes, whole, every entry that overlaps `range`, and returns them.
     pub fn remove(&mut self, range: &Range<u64>) -> Vec<(Range<u64>, T)> {
         if range.is_empty() {

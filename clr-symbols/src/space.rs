@@ -14,7 +14,7 @@ use crate::place::{CodeAddress, Name, Place};
 use crate::ranges::RangeMap;
 use crate::runtime::{CoreClr, Runtime};
 use crate::source::Source;
-use crate::target::{Mapping, Target};
+use crate::target::{MappedFile, Mapping, Target};
 use crate::unwind::Rule;
 
 /// Where the names of generated code may come from.
@@ -32,14 +32,34 @@ pub struct NameSources {
 pub struct Invalidation {
     /// The addresses.
     pub range: Range<u64>,
-    /// Since when they have meant something else. It is in the past if an event came late.
-    pub since: u64,
+    /// What that means for the samples already written.
+    pub revision: Revision,
+}
+
+/// How samples that were already written should be renamed.
+#[derive(Clone, Copy)]
+pub enum Revision {
+    /// They were right at their time.
+    None,
+    /// Word came late: those from this time on should get what the addresses now mean.
+    Since(u64),
+    /// They may have been given another method's name, and should be [`Name::freed`].
+    Retract,
 }
 
 enum Change {
     Map(Range<u64>, Mapping),
     Code(CodeEvent),
     EventsMissed,
+}
+
+fn is_libc(file: &MappedFile) -> bool {
+    file.name().starts_with("libc.") || file.name().starts_with("libc-")
+}
+
+/// What to add to an address in a library to get that in the process, given an address of its code.
+fn bias(library: &Library, address: u64, mapping: &Mapping) -> Option<u64> {
+    Some(address.wrapping_sub(library.elf.code_address(address.wrapping_sub(mapping.file_base))?))
 }
 
 /// The code of one process. Changes are scheduled as they arrive, and take effect when
@@ -59,6 +79,7 @@ pub struct AddressSpace {
     runtime: Option<Runtime>,
     core_clr: Option<(Rc<Library>, CoreClr)>,
     events_are_live: bool,
+    is_new_batch: bool,
 }
 
 impl AddressSpace {
@@ -78,6 +99,7 @@ impl AddressSpace {
             runtime: None,
             core_clr: None,
             events_are_live: false,
+            is_new_batch: false,
         }
     }
 
@@ -118,10 +140,8 @@ impl AddressSpace {
 
     fn recognise_runtime(&mut self, address: u64, mapping: &Mapping) -> Option<()> {
         let file = mapping.file.as_ref().filter(|file| Runtime::may_be_in(file))?;
-        let Image::Library(library) = self.files.image(file, &*self.target, &self.images)? else {
-            return None;
-        };
-        let bias = address.wrapping_sub(library.elf.code_address(address.wrapping_sub(mapping.file_base))?);
+        let library = self.files.library(file, &*self.target, &self.images)?;
+        let bias = bias(&library, address, mapping)?;
         self.runtime = Runtime::of_elf(file, &library.elf);
         if let Runtime::CoreClr(version) = self.runtime? {
             self.core_clr =
@@ -161,7 +181,7 @@ impl AddressSpace {
 
     /// Call between batches of samples. Answers marked transient hold for one batch.
     pub fn start_batch(&mut self) {
-        self.generated.start_batch();
+        self.is_new_batch = true;
     }
 
     /// Applies the changes up to `time`.
@@ -174,16 +194,20 @@ impl AddressSpace {
                 Change::Code(event) => self.generated.apply(event),
                 Change::EventsMissed => {
                     self.generated.distrust_events();
-                    invalidate(Invalidation { range: 0..u64::MAX, since: u64::MAX });
+                    invalidate(Invalidation { range: 0..u64::MAX, revision: Revision::None });
                     continue;
                 }
             };
-            changed.into_iter().for_each(|range| invalidate(Invalidation { range, since }));
+            changed
+                .into_iter()
+                .for_each(|range| invalidate(Invalidation { range, revision: Revision::Since(since) }));
         }
-        self.generated
-            .follow_perf_map(time)
-            .into_iter()
-            .for_each(|range| invalidate(Invalidation { range, since: time }));
+        if std::mem::take(&mut self.is_new_batch) {
+            self.with_generated(|generated, context| generated.start_batch(time, context))
+                .into_iter()
+                .for_each(&mut invalidate);
+        }
+        self.generated.follow_perf_map(time).into_iter().for_each(invalidate);
     }
 
     /// The kernel reports a whole code heap again each time that it grows, which changes nothing.
@@ -227,7 +251,19 @@ impl AddressSpace {
                 }
             }
         }
+        let now = self.now;
+        self.with_generated(|generated, context| generated.locate(at, now, context))
+    }
+
+    fn with_generated<T>(&mut self, action: impl FnOnce(&mut GeneratedCode, &Context) -> T) -> T {
+        let libc_export = |name: &str| {
+            let (range, mapping) =
+                self.mappings.iter().find(|(_, mapping)| mapping.file.as_deref().is_some_and(is_libc))?;
+            let library = self.files.library(mapping.file.as_ref()?, &*self.target, &self.images)?;
+            library.elf.exports([name])[0]?.checked_add(bias(&library, range.start, mapping)?)
+        };
         let context = Context {
+            libc_export: &libc_export,
             target: &*self.target,
             memory: &self.memory,
             images: &self.images,
@@ -236,7 +272,7 @@ impl AddressSpace {
             sources: self.sources,
             events_are_live: self.events_are_live,
         };
-        self.generated.locate(at, self.now, &context)
+        action(&mut self.generated, &context)
     }
 
     /// Whether any code is mapped at an address.
@@ -249,12 +285,11 @@ impl AddressSpace {
     pub fn is_in_thread_starter(&self, at: CodeAddress) -> bool {
         let check = || {
             let (_, mapping) = self.mappings.get(at.instruction())?;
-            let file = mapping.file.as_ref().filter(|file| {
-                ["libc.", "libc-", "libpthread"].iter().any(|name| file.name().starts_with(name))
-            })?;
-            let Image::Library(library) = self.files.image(file, &*self.target, &self.images)? else {
-                return None;
-            };
+            let file = mapping
+                .file
+                .as_ref()
+                .filter(|file| is_libc(file) || file.name().starts_with("libpthread"))?;
+            let library = self.files.library(file, &*self.target, &self.images)?;
             library.never_returns(at.relative_to(mapping.file_base))
         };
         check() == Some(true)

@@ -49,6 +49,8 @@ pub struct OpenFile {
 pub struct PerfMapFiles {
     /// `perf-PID.map`
     pub text: Option<Source>,
+    /// The descriptor through which the process writes that.
+    pub text_descriptor: Option<u32>,
     /// `jit-PID.dump`
     pub jitdump: Option<Source>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use clr_symbols::{AddressSpace, Mapping, Runtime};
+use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime};
 use clrscope_snapshot::{self as snapshot, ThreadId, Writer};
 use rustc_hash::FxHashMap;
 
@@ -17,7 +17,7 @@ use crate::stacks::Sites;
 
 /// A rundown holds locks that the JIT needs for as long as it takes to list every method. Past
 /// this much generated code, older methods are looked up in memory instead.
-const MAX_RUNDOWN_CODE_BYTES: u64 = 512 << 10;
+const MAX_RUNDOWN_CODE_BYTES: u64 = 1 << 20;
 
 /// Hands out the snapshot's process and thread rows, which only what was sampled gets.
 #[derive(Default)]
@@ -54,7 +54,9 @@ pub struct Process {
     has_row: bool,
     threads: FxHashMap<u32, Thread>,
     cpu: CpuTimes,
+    generated_code: RangeMap<()>,
     generated_code_bytes: u64,
+    may_read_memory: bool,
     clock_offset: i64,
 }
 
@@ -73,7 +75,9 @@ impl Process {
             has_row: false,
             threads: FxHashMap::default(),
             cpu: CpuTimes::default(),
+            generated_code: RangeMap::default(),
             generated_code_bytes: 0,
+            may_read_memory: false,
             clock_offset: 0,
         }
     }
@@ -94,7 +98,18 @@ impl Process {
     /// Returns true if this is the mapping that shows the process to be .NET.
     pub fn map(&mut self, time: u64, range: Range<u64>, mapping: Mapping) -> bool {
         if mapping.file.as_ref().is_none_or(|file| file.holds_generated_code()) {
-            self.generated_code_bytes += range.end - range.start;
+            // The kernel reports a whole code heap each time that it grows.
+            let known = self
+                .generated_code
+                .overlay(range.clone(), ())
+                .into_iter()
+                .map(|(known, ())| known.end - known.start);
+            self.generated_code_bytes += range.end - range.start - known.sum::<u64>();
+            if let Some(feed) =
+                self.feed.as_ref().filter(|feed| feed.is_catching_up() && self.is_too_large_for_rundown())
+            {
+                feed.call_off_rundown();
+            }
         }
         self.target.note_mapping(range.clone(), &mapping);
         self.space.map(time, range, mapping);
@@ -106,16 +121,19 @@ impl Process {
         true
     }
 
+    fn is_too_large_for_rundown(&self) -> bool {
+        self.may_read_memory
+            && self.generated_code_bytes > MAX_RUNDOWN_CODE_BYTES
+            && self.space.memory_obstacle().is_none()
+    }
+
     /// Starts the session for names, if the runtime has a port. `age` is how long the runtime has been loaded.
     pub fn open_feed(&mut self, age: Duration, may_read_memory: bool, updates: &Updates) {
         if !matches!(self.space.runtime(), Some(Runtime::CoreClr(_))) || port::is_turned_off(&self.target) {
             return;
         }
-        let memory_serves = may_read_memory
-            && self.target.can_read_memory()
-            && (age.is_zero() || self.space.memory_obstacle().is_none());
-        let wants_rundown =
-            !memory_serves || (!age.is_zero() && self.generated_code_bytes <= MAX_RUNDOWN_CODE_BYTES);
+        self.may_read_memory = may_read_memory;
+        let wants_rundown = !self.is_too_large_for_rundown();
         self.clock_offset =
             self.target.monotonic_offset() - ProcTarget::new(std::process::id(), None).monotonic_offset();
         self.feed = DiagnosticsPort::of(&self.target)

@@ -216,6 +216,12 @@ impl<W: Write> Recorder<W> {
 
     pub fn finish(mut self) -> io::Result<()> {
         self.unwind_waiting(true)?;
+        for process in self.processes.all() {
+            // A runtime flushes its last events and perf map entries as it exits.
+            let Process { space, sites, .. } = &mut *process.borrow_mut();
+            space.start_batch();
+            sites.advance(self.end, space, &mut self.writer);
+        }
         self.write_accounts();
         let end_us = self.micros(self.end);
         self.writer.finish(end_us).map(drop)

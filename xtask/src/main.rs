@@ -1,1 +1,115 @@
-fn main() {}
+//! `cargo xtask`: set-up, the demo, the tests and the benchmark. Each gets what it lacks first.
+
+mod demo;
+mod packages;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use clrscope_testkit::dotnet::{Part, RUNTIMES};
+use clrscope_testkit::workspace;
+use packages::Need;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what `cargo build` needs
+    Setup,
+    /// Build clrscope, profile a sample program and show the result
+    Demo,
+    /// Run rustfmt and clippy
+    Lint,
+    /// Run the tests; those that profile run as root, through sudo
+    Test {
+        /// Also run the soaks and the long statistical runs
+        #[arg(long)]
+        full: bool,
+        /// Run only the tests whose names hold this
+        filter: Option<String>,
+    },
+    /// Measure clrscope's cost beside perf's and EventPipe's
+    Bench {
+        /// Run only these parts: time-taken, recorder, memory, attach, launch
+        parts: Vec<String>,
+    },
+}
+
+fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Runs a command with its output shown.
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
+}
+
+fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments).current_dir(workspace());
+    // `cargo run` describes xtask in these, and a build script that watches them would run again.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+    }) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Builds as the user, and runs what it built as root.
+fn cargo_as_root(arguments: &[&str]) -> Command {
+    let mut command = cargo(arguments);
+    if !is_root() {
+        command.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", "sudo --preserve-env=PATH,HOME");
+    }
+    command
+}
+
+fn install_dotnet() -> Result<()> {
+    let mut parts =
+        [Part::Sdk(6), Part::Sdk(10), Part::AspNetCore(10)].into_iter().chain(RUNTIMES.map(Part::Runtime));
+    parts.try_for_each(|part| part.get().map(drop))
+}
+
+fn test(full: bool, filter: Option<&str>) -> Result<()> {
+    packages::install(Need::Test)?;
+    install_dotnet()?;
+    run(cargo(&["test", "--workspace", "--lib"]).args(filter))?;
+    run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter))?;
+    if full {
+        run(cargo_as_root(&["test", "--release", "--test", "soak"])
+            .args(filter)
+            .args(["--", "--test-threads=1"]))?;
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    packages::install(Need::Build)?;
+    match task {
+        Task::Setup => Ok(()),
+        Task::Demo => demo::run(),
+        Task::Lint => {
+            run(&mut cargo(&["fmt", "--all", "--check"]))?;
+            run(&mut cargo(&[
+                "clippy",
+                "--workspace",
+                "--all-targets",
+                "--test",
+                "soak",
+                "--",
+                "--deny",
+                "warnings",
+            ]))
+        }
+        Task::Test { full, filter } => test(full, filter.as_deref()),
+        Task::Bench { parts } => {
+            packages::install(Need::Bench)?;
+            install_dotnet()?;
+            run(cargo_as_root(&["bench", "--bench", "cost", "--"]).args(parts))
+        }
+    }
+}

@@ -1,7 +1,5 @@
 //! The tables and heaps of ECMA-335 metadata, read a cell at a time. Portable PDBs use them too.
 
-use std::ops::Range;
-
 use crate::source::Source;
 
 /// A table, by its number in ECMA-335 II.22.
@@ -12,13 +10,14 @@ impl Table {
     pub const MODULE: Self = Self(0x00);
     pub const TYPE_REF: Self = Self(0x01);
     pub const TYPE_DEF: Self = Self(0x02);
+    /// Only in a module that was emitted out of order: the MethodDef rows in the order of their types.
+    pub const METHOD_PTR: Self = Self(0x05);
     pub const METHOD_DEF: Self = Self(0x06);
     pub const CUSTOM_ATTRIBUTE: Self = Self(0x0c);
     pub const NESTED_CLASS: Self = Self(0x29);
     pub const GENERIC_PARAM: Self = Self(0x2a);
     pub const DOCUMENT: Self = Self(0x30);
     pub const METHOD_DEBUG_INFORMATION: Self = Self(0x31);
-    const METHOD_PTR: Self = Self(0x05);
 }
 
 #[derive(Clone, Copy)]
@@ -49,8 +48,11 @@ fn columns(table: u8) -> Option<&'static [Column]> {
         0x00 => &[Two, Text, Guid, Guid, Guid],
         0x01 => &[Coded(2, &[0x00, 0x1a, 0x23, 0x01]), Text, Text],
         0x02 => &[Four, Text, Text, TYPE, Row(0x04), Row(0x06)],
+        0x03 => &[Row(0x04)],
         0x04 => &[Two, Text, Blob],
+        0x05 => &[Row(0x06)],
         0x06 => &[Four, Two, Two, Text, Blob, Row(0x08)],
+        0x07 => &[Row(0x08)],
         0x08 => &[Two, Two, Text],
         0x09 => &[Row(0x02), TYPE],
         0x0a => &[Coded(3, &[0x02, 0x01, 0x1a, 0x06, 0x1b]), Text, Blob],
@@ -62,8 +64,10 @@ fn columns(table: u8) -> Option<&'static [Column]> {
         0x10 | 0x1d => &[Four, Row(0x04)],
         0x11 | 0x1b => &[Blob],
         0x12 => &[Row(0x02), Row(0x14)],
+        0x13 => &[Row(0x14)],
         0x14 => &[Two, Text, TYPE],
         0x15 => &[Row(0x02), Row(0x17)],
+        0x16 => &[Row(0x17)],
         0x17 => &[Two, Text, Blob],
         0x18 => &[Two, Row(0x06), Coded(1, &[0x14, 0x17])],
         0x19 => &[Row(0x02), METHOD, METHOD],
@@ -97,6 +101,8 @@ pub struct Metadata {
     pdb: Option<u64>,
     /// Up to the first table whose size we cannot work out. None that we need comes later.
     tables: Vec<Layout>,
+    /// A bit for each table that is sorted by its key.
+    sorted: u64,
 }
 
 /// Reads a compressed unsigned integer (ECMA-335 II.23.2), and returns it with its width in bits.
@@ -127,9 +133,11 @@ impl Metadata {
             streams.push((name, offset));
         }
         let stream = |name: &str| streams.iter().find(|stream| stream.0 == name).map(|stream| stream.1);
-        let tables = Self::lay_out(&source, stream("#~")?)?;
+        // Emitted modules have the second form, whose tables may be unsorted.
+        let table_stream = stream("#~").or(stream("#-"))?;
+        let (tables, sorted) = (Self::lay_out(&source, table_stream)?, source.u64(table_stream + 16)?);
         let (strings, blobs) = (stream("#Strings")?, stream("#Blob").unwrap_or_default());
-        Some(Self { strings, blobs, pdb: stream("#Pdb"), tables, source })
+        Some(Self { strings, blobs, pdb: stream("#Pdb"), tables, sorted, source })
     }
 
     fn lay_out(source: &Source, stream: u64) -> Option<Vec<Layout>> {
@@ -139,8 +147,6 @@ impl Metadata {
             rows[table] = source.u32(position)?;
             position += 4;
         }
-        // With this indirection, which only edit-and-continue leaves, rows would get the wrong owner.
-        (rows[usize::from(Table::METHOD_PTR.0)] == 0).then_some(())?;
         let is_wide = |column: &Column| match *column {
             Column::Two => false,
             Column::Four => true,
@@ -204,13 +210,16 @@ impl Metadata {
         Some(low)
     }
 
-    /// Up to 256 rows whose cell is `value`, in a table that is sorted by that column.
-    pub fn rows_with(&self, table: Table, column: usize, value: u32) -> Option<Range<u32>> {
-        let start = self.first_row_above(table, column, value.checked_sub(1)?)?;
-        let count = (start..=self.rows(table))
-            .take(256)
-            .take_while(|&row| self.cell(table, row, column) == Some(value));
-        Some(start..start + count.count() as u32)
+    /// Up to 256 rows whose cell in the table's key column is `value`.
+    pub fn rows_with(&self, table: Table, column: usize, value: u32) -> Vec<u32> {
+        const MAX_ROWS: usize = 256;
+        const MAX_ROWS_SCANNED: u32 = 1 << 18;
+        let has_value = |&row: &u32| self.cell(table, row, column) == Some(value);
+        if self.sorted >> table.0 & 1 == 0 {
+            return (1..=self.rows(table).min(MAX_ROWS_SCANNED)).filter(has_value).take(MAX_ROWS).collect();
+        }
+        let start = value.checked_sub(1).and_then(|below| self.first_row_above(table, column, below));
+        (start.unwrap_or(1)..=self.rows(table)).take_while(has_value).take(MAX_ROWS).collect()
     }
 
     /// The id that ties a portable PDB to its assembly.

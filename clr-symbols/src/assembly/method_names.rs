@@ -46,16 +46,20 @@ impl Metadata {
     }
 
     fn owner(&self, method: u32) -> Option<u32> {
-        self.first_row_above(Table::TYPE_DEF, TYPE_FIRST_METHOD, method)?.checked_sub(1)
+        let position = match self.rows(Table::METHOD_PTR) {
+            0 => method,
+            _ => *self.rows_with(Table::METHOD_PTR, 0, method).first()?,
+        };
+        self.first_row_above(Table::TYPE_DEF, TYPE_FIRST_METHOD, position)?.checked_sub(1)
     }
 
     fn enclosing_type(&self, row: u32) -> Option<u32> {
-        self.cell(Table::NESTED_CLASS, self.rows_with(Table::NESTED_CLASS, 0, row)?.next()?, 1)
+        self.cell(Table::NESTED_CLASS, *self.rows_with(Table::NESTED_CLASS, 0, row).first()?, 1)
     }
 
     /// `owner` is a type's row times two, or a method's times two plus one.
     fn generic_parameters(&self, owner: u32) -> Vec<String> {
-        let rows = self.rows_with(Table::GENERIC_PARAM, 2, owner).unwrap_or_default();
+        let rows = self.rows_with(Table::GENERIC_PARAM, 2, owner).into_iter();
         rows.filter_map(|row| self.text(Table::GENERIC_PARAM, row, 3)).collect()
     }
 
@@ -67,7 +71,7 @@ impl Metadata {
         // The attribute's value ends with the type's name and a count of no named arguments.
         let value_end = [type_name.as_bytes(), &[0, 0]].concat();
         let names_it = |method: u32| {
-            let mut attributes = self.rows_with(Table::CUSTOM_ATTRIBUTE, 0, method << 5).unwrap_or_default();
+            let mut attributes = self.rows_with(Table::CUSTOM_ATTRIBUTE, 0, method << 5).into_iter();
             attributes.any(|row| {
                 self.blob(Table::CUSTOM_ATTRIBUTE, row, 2).is_some_and(|value| value.ends_with(&value_end))
             })

@@ -108,7 +108,7 @@ impl Body {
         modules: &mut Modules,
         context: &Context,
     ) -> Self {
-        let tier = context.runtime.and_then(|runtime| runtime.tier(header.method_desc, start));
+        let tier = context.runtime.and_then(|runtime| runtime.tier(&header, start));
         let identity = Identity::of(method, modules, context).unwrap_or_else(|| {
             Identity::Named(Name::unknown("its assembly's metadata cannot be read").into())
         });
@@ -126,9 +126,8 @@ impl Body {
 
     pub fn locate(&self, at: CodeAddress, is_freed: bool, modules: &mut Modules, context: &Context) -> Place {
         let offset = (at.instruction() - self.range.start) as u32;
-        let (il_offset, inlined) = self
-            .inlined_at(offset, modules, context)
-            .unwrap_or_else(|| (self.il_map.as_ref().and_then(|map| map.il_offset(offset)), Vec::new()));
+        let (call_offset, inlined) = self.inlined_at(offset, modules, context).unwrap_or_default();
+        let il_offset = call_offset.or_else(|| self.il_map.as_ref()?.il_offset(offset));
         let symbol = self.identity.symbol(il_offset, context);
         let symbol = symbol.unwrap_or_else(|| Name::unknown("its assembly's metadata cannot be read").into());
         let mut functions = self.header.iter().flat_map(|header| &header.functions);

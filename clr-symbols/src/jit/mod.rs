@@ -4,8 +4,11 @@
 //! runtime's memory, and failing that in a perf map.
 
 mod body;
+mod listed;
 mod modules;
 mod perf_map;
+mod stdio_buffer;
+mod watched;
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -13,9 +16,10 @@ use std::rc::Rc;
 
 use body::Body;
 use diagnostics_ipc::events::{self, CodeEvent};
+use listed::Listed;
 use modules::Modules;
-use perf_map::PerfMap;
 use rustc_hash::FxHashMap;
+use watched::Watched;
 
 use crate::assembly::Assembly;
 use crate::files::MappedFiles;
@@ -25,7 +29,7 @@ use crate::place::{CodeAddress, Name, Place};
 use crate::ranges::RangeMap;
 use crate::runtime::{CoreClr, Found, MethodRef};
 use crate::source::Source;
-use crate::space::NameSources;
+use crate::space::{Invalidation, NameSources};
 use crate::target::Target;
 use crate::unwind::{Rule, instructions};
 
@@ -36,6 +40,8 @@ pub struct Context<'a> {
     pub images: &'a Images,
     pub files: &'a MappedFiles,
     pub runtime: Option<&'a CoreClr>,
+    /// The address of something that the C library exports.
+    pub libc_export: &'a dyn Fn(&str) -> Option<u64>,
     pub sources: NameSources,
     /// Whether events will say when code is freed.
     pub events_are_live: bool,
@@ -63,11 +69,8 @@ pub struct GeneratedCode {
     coming_changes: FxHashMap<u64, u32>,
     discovered: RangeMap<Rc<Body>>,
     loaded_images: FxHashMap<u64, Option<Rc<Assembly>>>,
-    /// With no events, the freeable code seen in the last batch of samples and in this one.
-    sightings: [RangeMap<MethodRef>; 2],
-    perf_map: Option<PerfMap>,
-    listed: RangeMap<Rc<Lazy<String>>>,
-    perf_map_is_stale: bool,
+    watched: Watched,
+    listed: Listed,
     /// Whether events have listed every method, so that any other code is a stub.
     events_are_complete: bool,
 }
@@ -133,28 +136,22 @@ impl GeneratedCode {
     }
 
     /// Call between batches of samples, when the process may have moved on.
-    pub fn start_batch(&mut self) {
-        self.perf_map_is_stale = true;
-        self.sightings = [std::mem::take(&mut self.sightings[1]), RangeMap::default()];
+    pub fn start_batch(&mut self, time: u64, context: &Context) -> Vec<Invalidation> {
+        self.listed.start_batch(context);
+        let changes = context.runtime.map(|runtime| self.watched.check(time, runtime)).unwrap_or_default();
+        let forget = |(invalidation, method): (Invalidation, MethodRef)| {
+            self.discovered.remove(&invalidation.range);
+            if let MethodRef::Defined { module, .. } = method {
+                self.modules.unload(module);
+            }
+            invalidation
+        };
+        changes.into_iter().map(forget).collect()
     }
 
-    /// Takes in the perf map's entries up to `time`, and returns the addresses whose meaning changed.
-    pub fn follow_perf_map(&mut self, time: u64) -> Vec<Range<u64>> {
-        let mut changed = Vec::new();
-        let Some(perf_map) = &mut self.perf_map else { return changed };
-        while let Some(entry) = perf_map.next_by(time, self.perf_map_is_stale) {
-            // .NET 10 lists whole blocks of stubs, which later methods overlap. Stubs need no entry.
-            if !entry.name.starts_with("stub") {
-                changed.extend(
-                    self.listed
-                        .replace(entry.range.clone(), lazy(entry.name))
-                        .into_iter()
-                        .map(|(range, _)| range),
-                );
-            }
-        }
-        self.perf_map_is_stale = perf_map.has_more();
-        changed
+    /// Takes in the perf map's entries up to `time`.
+    pub fn follow_perf_map(&mut self, time: u64) -> Vec<Invalidation> {
+        self.listed.follow(time)
     }
 
     pub fn locate(&mut self, at: CodeAddress, time: u64, context: &Context) -> Place {
@@ -167,17 +164,14 @@ impl GeneratedCode {
                 .get_or_init(|| Body::from_event(&method.description, is_freed, modules, context).into());
             return body.locate(at, is_freed, modules, context);
         }
-        if let Some(place) = context.sources.memory.then(|| self.locate_in_memory(at, context)).flatten() {
+        if let Some(place) =
+            context.sources.memory.then(|| self.locate_in_memory(at, time, context)).flatten()
+        {
             return place;
         }
-        if context.sources.perf_map && self.perf_map.is_none() && std::mem::take(&mut self.perf_map_is_stale)
+        if let Some(body) =
+            context.sources.perf_map.then(|| self.listed.body_at(address, time, context)).flatten()
         {
-            self.perf_map = PerfMap::open(context.target.perf_map_files());
-            self.perf_map_is_stale = self.perf_map.is_some();
-            self.follow_perf_map(time);
-        }
-        if let Some((range, entry)) = self.listed.get(address) {
-            let body = entry.body.get_or_init(|| Body::from_list(range, &entry.description, context).into());
             return body.locate(at, false, &mut self.modules, context);
         }
         let indexed = context.runtime.and_then(|runtime| runtime.find(address));
@@ -186,15 +180,10 @@ impl GeneratedCode {
         }
         let reason =
             context.runtime.and_then(CoreClr::obstacle).unwrap_or("generated code that nothing names");
-        // A perf map may be slow to list it.
-        Place {
-            transient: self.perf_map.is_some(),
-            provisional: true,
-            ..without_name(Name::unknown(reason), at, context)
-        }
+        Place { provisional: true, ..without_name(Name::unknown(reason), at, context) }
     }
 
-    fn locate_in_memory(&mut self, at: CodeAddress, context: &Context) -> Option<Place> {
+    fn locate_in_memory(&mut self, at: CodeAddress, time: u64, context: &Context) -> Option<Place> {
         let address = at.instruction();
         if let Some((range, body)) = self.discovered.get(address) {
             return Some(body.locate(
@@ -206,7 +195,7 @@ impl GeneratedCode {
         }
         let runtime = context.runtime?;
         let freed = || {
-            let place = Place::new(Name::unknown("code that was freed"), 0, Rule::Unknown);
+            let place = Place::new(Name::freed(), 0, Rule::Unknown);
             Place { transient: true, provisional: true, ..place }
         };
         let (start, is_collectible) = match runtime.find(address)? {
@@ -230,22 +219,15 @@ impl GeneratedCode {
         let range = start..header.end();
         let is_freeable =
             is_collectible || matches!(&method, MethodRef::Dynamic(name) if !runtime_text::is_il_stub(name));
-        let transient = is_freeable && !context.events_are_live;
-        if transient {
-            self.sightings[1].replace(range.clone(), method.clone());
-            if let MethodRef::Defined { module, .. } = method {
-                self.modules.unload(module);
-            }
-        }
-        let was_replaced = self.sightings[0].get(address).is_some_and(|(_, earlier)| *earlier != method);
-        if is_freeable && (was_replaced || self.will_change(start)) {
+        if is_freeable && (self.watched.has_churned(address) || self.will_change(start)) {
             return Some(freed());
         }
-        let body = Body::from_memory(start, header, method, is_freeable, &mut self.modules, context);
-        let place = Place { transient, ..body.locate(at, false, &mut self.modules, context) };
-        if !transient {
-            self.discovered.replace(range, Rc::new(body));
+        if is_freeable && !context.events_are_live {
+            self.watched.add(range.clone(), method.clone(), time);
         }
+        let body = Body::from_memory(start, header, method, is_freeable, &mut self.modules, context);
+        let place = body.locate(at, false, &mut self.modules, context);
+        self.discovered.replace(range, Rc::new(body));
         Some(place)
     }
 }

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::source::Source;
-use crate::target::PerfMapFiles;
 
 const READ_BYTES: usize = 1 << 20;
 /// Past this, a file is taken to be endless, and the rest of it is ignored.
@@ -30,14 +29,14 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
-    /// A jitdump is better, since its times settle which method had a reused address.
-    pub fn open(files: PerfMapFiles) -> Option<Self> {
-        let has_our_clock = |dump: &Source| dump.array(0) == Some(JITDUMP_MAGIC) && dump.u64(32) == Some(0);
-        let (source, position, is_jitdump) = match files.jitdump.filter(has_our_clock) {
-            Some(dump) => (dump.clone(), dump.u32(8)?.into(), true),
-            None => (files.text?, 0, false),
-        };
-        Some(Self { source, is_jitdump, position, ahead: VecDeque::new() })
+    pub fn text(source: Source) -> Self {
+        Self { source, is_jitdump: false, position: 0, ahead: VecDeque::new() }
+    }
+
+    /// Returns `None` unless its times are on the monotonic clock.
+    pub fn jitdump(source: Source) -> Option<Self> {
+        (source.array(0)? == JITDUMP_MAGIC && source.u64(32)? == 0).then_some(())?;
+        Some(Self { is_jitdump: true, position: source.u32(8)?.into(), ..Self::text(source) })
     }
 
     /// The next entry, if it was written by `time`. An entry that is still being written is left for later.
@@ -65,10 +64,11 @@ impl PerfMap {
         let record = self.source.skip(self.position);
         let head: Source = record.up_to(0, JITDUMP_NAME_OFFSET as usize).into();
         let len = u64::from(head.u32(4).filter(|&len| len >= 16)?);
+        let name =
+            (head.u32(0)? == JITDUMP_CODE_LOAD).then(|| record.text(JITDUMP_NAME_OFFSET).unwrap_or_default());
         record.u8(len - 1)?;
-        if head.u32(0)? == JITDUMP_CODE_LOAD {
+        if let Some(name) = name {
             let start = head.u64(32)?;
-            let name = record.text(JITDUMP_NAME_OFFSET).unwrap_or_default();
             self.ahead.push_back(Entry {
                 time: head.u64(8)?,
                 range: start..start.saturating_add(head.u64(40)?),
@@ -94,9 +94,7 @@ mod tests {
     use super::*;
 
     fn entries(text: Option<Vec<u8>>, jitdump: Option<Vec<u8>>, time: u64) -> Vec<(Range<u64>, String)> {
-        let mut map =
-            PerfMap::open(PerfMapFiles { text: text.map(Into::into), jitdump: jitdump.map(Into::into) })
-                .unwrap();
+        let mut map = text.map(|text| PerfMap::text(text.into())).or_else(|| PerfMap::jitdump(jitdump?.into())).unwrap();
         std::iter::from_fn(|| map.next_by(time, true)).map(|entry| (entry.range, entry.name)).collect()
     }
 

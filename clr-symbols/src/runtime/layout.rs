@@ -25,6 +25,18 @@ pub struct DebugInfoLayout {
     pub format: BoundsFormat,
     pub patchpoint_len: u64,
     pub patchpoint_local_count: u64,
+    /// .NET 10 leaves them uninitialised.
+    pub has_inline_call_offsets: bool,
+}
+
+/// Where a method's list of compiled versions is.
+#[derive(Clone, Copy)]
+pub enum Versions {
+    /// In a hash table at an offset in the `AppDomain`, which this address points to.
+    InDomain(Option<u64>, u64),
+    /// Its `MethodDesc` points to it.
+    InMethod,
+    Unknown,
 }
 
 #[derive(Clone)]
@@ -46,8 +58,9 @@ pub struct Layout {
     pub module_image: Vec<u64>,
     /// Where a module made by `Reflection.Emit` keeps a copy of its metadata.
     pub module_dynamic_metadata: Option<u64>,
-    /// Whether a `MethodDesc` points to its list of compiled versions.
-    pub has_code_data: bool,
+    /// Whether that copy follows its size, as from .NET 9, or is behind a pointer.
+    pub dynamic_metadata_is_inline: bool,
+    pub versions: Versions,
     /// The address of the pointer to the garbage collector.
     pub gc_heap: Option<u64>,
     pub debug_info: Option<DebugInfoLayout>,
@@ -68,8 +81,12 @@ impl Layout {
             }
             _ => memory.pointer(dac_table, slot * 8),
         };
-        let nibbles =
-            DebugInfoLayout { format: BoundsFormat::Nibbles, patchpoint_len: 32, patchpoint_local_count: 8 };
+        let nibbles = DebugInfoLayout {
+            format: BoundsFormat::Nibbles,
+            patchpoint_len: 32,
+            patchpoint_local_count: 8,
+            has_inline_call_offsets: true,
+        };
         let net8 = Self {
             code_index: CodeIndex::Tree(global(0)?),
             section_flags: 16,
@@ -85,8 +102,9 @@ impl Layout {
             method_table_module: 24,
             dynamic_method_name: 24,
             module_image: vec![272, 8, 120, 8],
-            module_dynamic_metadata: None,
-            has_code_data: false,
+            module_dynamic_metadata: Some(1688),
+            dynamic_metadata_is_inline: false,
+            versions: Versions::InDomain(global(21), 2520),
             gc_heap: global(37),
             debug_info: Some(nibbles),
         };
@@ -96,6 +114,7 @@ impl Layout {
             section_heap: 48,
             method_row_bits: 13,
             module_image: vec![264, 8, 112, 8],
+            versions: Versions::InDomain(global(35), 2136),
             gc_heap: global(51),
             ..net8.clone()
         };
@@ -105,20 +124,28 @@ impl Layout {
             Some(6) => {
                 let debug_info =
                     Some(DebugInfoLayout { patchpoint_len: 20, patchpoint_local_count: 0, ..nibbles });
-                Some(Self { method_row_bits: 14, module_image: vec![16, 8, 112, 8], debug_info, ..net7 })
+                Some(Self {
+                    method_row_bits: 14,
+                    module_image: vec![16, 8, 112, 8],
+                    module_dynamic_metadata: Some(1736),
+                    versions: Versions::InDomain(global(36), 2288),
+                    debug_info,
+                    ..net7
+                })
             }
             Some(7) => Some(net7),
             Some(8) => Some(net8),
-            Some(9) => described(Self { has_code_data: true, gc_heap: global(41), ..net8 }),
+            Some(9) => described(Self { versions: Versions::InMethod, gc_heap: global(41), ..net8 }),
             Some(10) => {
                 let debug_info = Some(DebugInfoLayout {
                     format: BoundsFormat::Packed,
                     patchpoint_len: 40,
                     patchpoint_local_count: 16,
+                    has_inline_call_offsets: false,
                 });
-                described(Self { has_code_data: true, gc_heap: global(40), debug_info, ..net8 })
+                described(Self { versions: Versions::InMethod, gc_heap: global(40), debug_info, ..net8 })
             }
-            _ => described(Self { gc_heap: None, debug_info: None, ..net8 }),
+            _ => described(Self { versions: Versions::Unknown, gc_heap: None, debug_info: None, ..net8 }),
         }
     }
 }
@@ -160,6 +187,7 @@ impl<'a> Descriptor<'a> {
         layout.dynamic_method_name = self.field("DynamicMethodDesc", "MethodName")?;
         layout.module_image = vec![self.field("Module", "Base")?];
         layout.module_dynamic_metadata = self.field("Module", "DynamicMetadata");
+        layout.dynamic_metadata_is_inline = true;
         if describes_only_types {
             return Some(layout);
         }

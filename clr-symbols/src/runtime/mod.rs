@@ -11,7 +11,7 @@ use std::ops::Range;
 use clrscope_snapshot::Tier;
 pub use code_index::Found;
 pub use identify::{Runtime, RuntimeVersion};
-use layout::Layout;
+use layout::{Layout, Versions};
 
 use crate::il_map::{IlMap, InlineMap};
 use crate::native::elf::Elf;
@@ -23,6 +23,10 @@ const MAX_INLINE_MAP_BYTES: u32 = 4 << 20;
 /// In place of a header, a block of stubs has a small number that says what kind they are.
 const MAX_STUB_KIND: u64 = 0xff;
 const DYNAMIC_CLASSIFICATION: u8 = 7;
+const MAX_DYNAMIC_METADATA_BYTES: u32 = 16 << 20;
+/// Flags in the first byte of a method's debug info.
+const HAS_PATCHPOINT: u8 = 1;
+const HAS_INLINE_MAP: u8 = 2;
 
 /// What a `MethodDesc` stands for.
 #[derive(Clone, PartialEq, Eq)]
@@ -138,12 +142,35 @@ impl CoreClr {
         Some(MethodRef::Defined { module, row: high << bits | low })
     }
 
-    /// The tier of the code at `start`, from the method's list of later versions.
-    pub fn tier(&self, method_desc: u64, start: u64) -> Option<Tier> {
+    fn version_list(&self, method_desc: u64) -> Option<u64> {
+        const MAX_PROBES: u64 = 256;
+        let memory = &self.memory;
+        let table = match self.layout()?.versions {
+            Versions::InMethod => return memory.pointer(memory.pointer(method_desc, 8)?, 0),
+            Versions::InDomain(domain, offset) => memory.pointer(domain?, 0)? + offset,
+            Versions::Unknown => return None,
+        };
+        // The runtime's `SHash`: open addressing with double hashing.
+        let (slots, size) =
+            (memory.pointer(table, 0)?, u64::from(memory.u32(table + 8).filter(|&size| size > 1)?));
+        let hash = method_desc & 0xffff_ffff;
+        let probes = (0..MAX_PROBES).map(|probe| (hash + probe * (hash % (size - 1) + 1)) % size);
+        probes
+            .map_while(|slot| memory.pointer(slots, slot * 8))
+            .find(|&list| memory.u64(list) == Some(method_desc))
+    }
+
+    /// The tier of the code at `start`, where the runtime's records settle it.
+    pub fn tier(&self, header: &CodeHeader, start: u64) -> Option<Tier> {
         const TIERS: [Tier; 6] =
             [Tier::Tier0, Tier::Tier1, Tier::Osr, Tier::FullOpts, Tier::Tier0, Tier::Tier1];
-        let memory = self.layout()?.has_code_data.then_some(&self.memory)?;
-        let first = [8, 0, 16].into_iter().try_fold(method_desc, |at, field| memory.pointer(at, field))?;
+        let memory = &self.memory;
+        if self.layout()?.debug_info.is_some()
+            && memory.u8(header.debug_info).is_some_and(|flags| flags & HAS_PATCHPOINT != 0)
+        {
+            return Some(Tier::Tier0);
+        }
+        let first = memory.pointer(self.version_list(header.method_desc)?, 16)?;
         let mut versions =
             std::iter::successors(Some(first), |&version| memory.pointer(version, 24)).take(64);
         match versions.find(|&version| memory.u64(version) == Some(start)) {
@@ -158,13 +185,14 @@ impl CoreClr {
     }
 
     pub fn dynamic_metadata(&self, module: u64) -> Option<Vec<u8>> {
-        let buffer = self.memory.pointer(module, self.layout()?.module_dynamic_metadata?)?;
-        self.memory.exactly(buffer + 4, self.memory.u32(buffer).filter(|&len| len < 16 << 20)?.into())
+        let (memory, layout) = (&self.memory, self.layout()?);
+        let buffer = memory.pointer(module, layout.module_dynamic_metadata?)?;
+        let bytes =
+            if layout.dynamic_metadata_is_inline { buffer + 4 } else { memory.pointer(buffer, 16)? };
+        memory.exactly(bytes, memory.u32(buffer).filter(|&len| len <= MAX_DYNAMIC_METADATA_BYTES)?.into())
     }
 
     pub fn debug_info(&self, header: &CodeHeader) -> Option<(Option<IlMap>, Option<InlineMap>)> {
-        const HAS_PATCHPOINT: u8 = 1;
-        const HAS_INLINE_MAP: u8 = 2;
         let layout = self.layout()?.debug_info?;
         let mut rest = self.memory.skip(header.debug_info);
         let flags = rest.u8(0).filter(|flags| flags & !(HAS_PATCHPOINT | HAS_INLINE_MAP) == 0)?;
@@ -175,7 +203,7 @@ impl CoreClr {
         let mut inline_map = None;
         if flags & HAS_INLINE_MAP != 0 {
             let len = rest.u32(0).filter(|&len| len <= MAX_INLINE_MAP_BYTES)?.into();
-            inline_map = InlineMap::parse(&rest.exactly(4, len)?);
+            inline_map = InlineMap::parse(&rest.exactly(4, len)?, layout.has_inline_call_offsets);
             rest = rest.skip(4 + len);
         }
         Some((IlMap::parse(&rest, layout.format), inline_map))

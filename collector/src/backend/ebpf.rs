@@ -19,6 +19,7 @@ pub struct Ebpf {
     timers: Vec<Sampler>,
     programs: Programs,
     reported: Losses,
+    reported_side_band_losses: u64,
 }
 
 impl Ebpf {
@@ -39,7 +40,7 @@ impl Ebpf {
             timer.set_bpf(program)?;
             timer.enable()?;
         }
-        Ok(Self { timers, programs, reported: Losses::default() })
+        Ok(Self { timers, programs, reported: Losses::default(), reported_side_band_losses: 0 })
     }
 }
 
@@ -80,13 +81,24 @@ impl Backend for Ebpf {
     }
 
     fn drain(&mut self, records: &mut Vec<Record>) {
+        let first = records.len();
         for timer in &mut self.timers {
             let format = timer.config().clone();
             perf_events::drain(timer, &format, |metadata, record| {
                 records.extend(perf_events::side_band(metadata, record, Loss::ProcessEventsLost));
             });
         }
+        self.reported_side_band_losses +=
+            perf_events::reported_losses(&records[first..], Loss::ProcessEventsLost);
         self.programs.drain(|record| records.extend(sample(record)));
+    }
+
+    fn last_losses(&mut self) -> Record {
+        let timers = self.timers.iter_mut().map(Sampler::as_counter_mut);
+        Record::lost(
+            Loss::ProcessEventsLost,
+            perf_events::unreported_losses(timers, self.reported_side_band_losses),
+        )
     }
 
     fn tidy(&mut self, records: &mut Vec<Record>) {

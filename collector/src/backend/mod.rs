@@ -49,6 +49,9 @@ pub trait Backend: Send {
 
     /// Called about once a second, and at the end.
     fn tidy(&mut self, _records: &mut Vec<Record>) {}
+
+    /// The losses that are still to be reported at the end.
+    fn last_losses(&mut self) -> Record;
 }
 
 pub struct Started {

@@ -42,7 +42,8 @@ struct Cpu {
 
 pub struct Perf {
     cpus: Vec<Cpu>,
-    _timers: Vec<Counter>,
+    timers: Vec<Counter>,
+    reported_losses: u64,
     format: Format,
     max_chain_len: usize,
     pub sees_kernel: bool,
@@ -86,7 +87,12 @@ impl Perf {
             .sample_regs_user(REGISTER_MASK)
             .sample_stack_user((ring_bytes / 64).clamp(4096, MAX_SLICE_BYTES) as u32);
         let sees_kernel = builder.clone().include_kernel().build().is_ok();
-        let format = builder.exclude_kernel(!sees_kernel).build()?.config().clone();
+        let format = builder
+            .exclude_kernel(!sees_kernel)
+            .exclude_callchain_kernel(!sees_kernel)
+            .build()?
+            .config()
+            .clone();
 
         let mut timers = Vec::new();
         let mut open = |builder: &mut Builder| {
@@ -103,7 +109,7 @@ impl Perf {
             }
         }
         let max_chain_len = host::sysctl("kernel/perf_event_max_stack").unwrap_or(127) as usize;
-        Ok(Self { cpus, _timers: timers, format, max_chain_len, sees_kernel })
+        Ok(Self { cpus, timers, reported_losses: 0, format, max_chain_len, sees_kernel })
     }
 }
 
@@ -172,6 +178,13 @@ fn sample(sample: &data::Sample, cpu: usize, mirror: &mut [u8], max_chain_len: u
 }
 
 impl Backend for Perf {
+    fn last_losses(&mut self) -> Record {
+        Record::lost(
+            Loss::BufferFull,
+            perf_events::unreported_losses(self.timers.iter_mut(), self.reported_losses),
+        )
+    }
+
     fn wakeups(&self) -> Vec<RawFd> {
         self.cpus.iter().map(|cpu| cpu.ring.as_raw_fd()).collect()
     }
@@ -189,6 +202,7 @@ impl Backend for Perf {
                 other => records.extend(perf_events::side_band(metadata, other, Loss::BufferFull)),
             });
         }
+        self.reported_losses += perf_events::reported_losses(&records[first..], Loss::BufferFull);
         for exit in records[first..].iter().filter(|record| matches!(record.kind, RecordKind::ThreadExit)) {
             self.cpus.iter_mut().for_each(|cpu| _ = cpu.timer_of_thread.remove(&exit.tid));
         }

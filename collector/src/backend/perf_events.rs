@@ -9,7 +9,7 @@ use clrscope_snapshot::Loss;
 use perf_event::data::parse::Parser;
 use perf_event::data::{self, RecordMetadata};
 use perf_event::events::Software;
-use perf_event::{Builder, Clock, SampleFlag, Sampler};
+use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag, Sampler};
 
 use crate::host::maps;
 use crate::raw::{Record, RecordKind};
@@ -27,7 +27,25 @@ pub fn timer(period_ns: u64) -> Builder<'static> {
     builder.sample_period(period_ns).clockid(Clock::MONOTONIC);
     builder.sample(SampleFlag::TID | SampleFlag::TIME | SampleFlag::ID).sample_id_all(true);
     builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
+    // Linux 6.0 and later count the records that a full ring turned away.
+    if Builder::new(Software::DUMMY).read_format(ReadFormat::LOST).build().is_ok() {
+        builder.read_format(ReadFormat::LOST);
+    }
     builder
+}
+
+/// A ring reports its losses along with its next record. This finds those that no record followed.
+pub fn unreported_losses<'a>(timers: impl Iterator<Item = &'a mut Counter>, reported: u64) -> u64 {
+    timers.filter_map(|timer| timer.read_full().ok()?.lost()).sum::<u64>().saturating_sub(reported)
+}
+
+/// How many losses of one cause these records report.
+pub fn reported_losses(records: &[Record], overflow: Loss) -> u64 {
+    let count = |record: &Record| match record.kind {
+        RecordKind::Lost(cause, count) if cause == overflow => count,
+        _ => 0,
+    };
+    records.iter().map(count).sum()
 }
 
 /// How to read the records in a ring, which depends on the events that write there.

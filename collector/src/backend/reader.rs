@@ -76,6 +76,7 @@ fn read(
             backend.tidy(&mut records);
             last_tidy = Instant::now();
         }
+        records.extend(is_last.then(|| backend.last_losses()));
         // A record from after the drain began may have an earlier one in a ring that was already read.
         records.sort_by_key(|record| record.time);
         let later = records.split_off(records.partition_point(|record| record.time <= until));

@@ -188,16 +188,25 @@ impl ProcTarget {
         self.memory.is_some()
     }
 
+    /// The process's descriptors for files whose name starts this way, with a path that opens each.
+    fn descriptors_for(&self, name: &OsStr) -> impl Iterator<Item = (u32, PathBuf)> {
+        let entries = self.path("fd").and_then(std::fs::read_dir).into_iter().flatten().flatten();
+        entries.filter_map(move |entry| {
+            std::fs::read_link(entry.path())
+                .ok()?
+                .file_name()?
+                .as_bytes()
+                .starts_with(name.as_bytes())
+                .then_some(())?;
+            Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))
+        })
+    }
+
     /// The runtime keeps a descriptor of each assembly that it loaded.
     fn open_by_descriptor(&self, file: &MappedFile) -> Option<File> {
-        let mut descriptors = std::fs::read_dir(self.path("fd").ok()?).ok()?.flatten();
-        descriptors.find_map(|descriptor| {
-            let target = std::fs::read_link(descriptor.path()).ok()?;
-            target.file_name()?.as_bytes().starts_with(file.path.file_name()?.as_bytes()).then_some(())?;
-            with_inode(
-                root::open_regular(&rustix::fs::open(descriptor.path(), HANDLE, Mode::empty()).ok()?)?,
-                file,
-            )
+        let mut descriptors = self.descriptors_for(file.path.file_name()?);
+        descriptors.find_map(|(_, path)| {
+            with_inode(root::open_regular(&rustix::fs::open(path, HANDLE, Mode::empty()).ok()?)?, file)
         })
     }
 
@@ -297,17 +306,22 @@ impl Target for ProcTarget {
     }
 
     fn perf_map_files(&self) -> PerfMapFiles {
-        // An earlier process with this pid, or another user, may have left a file of that name.
-        let open = |prefix, extension| {
-            let location = self.perf_map_location()?;
-            let file = self
-                .root
-                .as_ref()?
-                .open(&location.folder.join(format!("{prefix}-{}.{extension}", location.pid)))?;
-            let metadata = file.metadata().ok()?;
-            (metadata.uid() == location.owner && metadata.modified().ok()? >= location.started)
-                .then(|| file.into())
+        let Some(PerfMapLocation { folder, pid, owner, started }) = self.perf_map_location() else {
+            return PerfMapFiles::default();
         };
-        PerfMapFiles { text: open("perf", "map"), jitdump: open("jit", "dump") }
+        // An earlier process with this pid, or another user, may have left a file of that name.
+        let open = |name: &str| {
+            let file = self.root.as_ref()?.open(&folder.join(name))?;
+            let metadata = file.metadata().ok()?;
+            (metadata.uid() == *owner && metadata.modified().ok()? >= *started).then(|| file.into())
+        };
+        let text_name = format!("perf-{pid}.map");
+        let text = open(&text_name);
+        let descriptor = text.as_ref().and_then(|_| self.descriptors_for(text_name.as_ref()).next());
+        PerfMapFiles {
+            text,
+            text_descriptor: descriptor.map(|(number, _)| number),
+            jitdump: open(&format!("jit-{pid}.dump")),
+        }
     }
 }

@@ -3,6 +3,8 @@
 pub mod port;
 pub mod session;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clr_symbols::AddressSpace;
@@ -21,6 +23,8 @@ pub type Updates = mpsc::Sender<(u64, Update)>;
 /// One process's session, as the recorder sees it. Dropping it stops the session.
 pub struct NameFeed {
     stop: watch::Sender<()>,
+    /// Read when the rundown is due, so it can be called off until then.
+    wants_rundown: Arc<AtomicBool>,
     opened_at: u64,
     live_since: Option<u64>,
     newest_event: u64,
@@ -37,9 +41,13 @@ impl NameFeed {
         wants_rundown: bool,
     ) -> Self {
         let (stop, stopped) = watch::channel(());
-        tokio::spawn(NameSession { port, key, updates, age, wants_rundown }.run(stopped));
+        let wants_rundown = Arc::new(AtomicBool::new(wants_rundown));
+        tokio::spawn(
+            NameSession { port, key, updates, age, wants_rundown: wants_rundown.clone() }.run(stopped),
+        );
         Self {
             stop,
+            wants_rundown,
             opened_at: crate::raw::now(),
             live_since: None,
             newest_event: 0,
@@ -50,6 +58,10 @@ impl NameFeed {
 
     pub fn stop(&self) {
         self.stop.send_replace(());
+    }
+
+    pub fn call_off_rundown(&self) {
+        self.wants_rundown.store(false, Ordering::Relaxed);
     }
 
     pub fn is_catching_up(&self) -> bool {
@@ -84,6 +96,7 @@ impl NameFeed {
                     if matches!(&event, CodeEvent::ModuleLoad(module) if module.path.ends_with("System.Private.CoreLib.dll"))
                     {
                         space.code_event(time, CodeEvent::RundownComplete);
+                        self.call_off_rundown();
                         self.is_catching_up = false;
                     }
                     space.code_event(time, event);

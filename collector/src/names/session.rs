@@ -1,6 +1,8 @@
 //! The EventPipe session that reports a process's code as it comes and goes. It carries nothing
 //! else, so no storm of other events can crowd names out.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use diagnostics_ipc::client::{self, Provider, Session, SessionConfig};
@@ -43,7 +45,7 @@ pub struct NameSession {
     pub updates: mpsc::Sender<(u64, Update)>,
     /// How long the runtime has been loaded.
     pub age: Duration,
-    pub wants_rundown: bool,
+    pub wants_rundown: Arc<AtomicBool>,
 }
 
 impl NameSession {
@@ -61,8 +63,10 @@ impl NameSession {
         self.send(Update::Live(raw::now())).await;
         let control = async {
             let rundown = async {
-                if self.wants_rundown {
+                if self.wants_rundown.load(Ordering::Relaxed) {
                     sleep_until(loaded_at + SETTLED_AFTER).await;
+                }
+                if self.wants_rundown.load(Ordering::Relaxed) {
                     // Without one, older code is looked up in memory or named as unknown.
                     let _ = timeout(RUNDOWN_DEADLINE, self.rundown()).await;
                 }

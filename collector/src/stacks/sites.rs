@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use clr_symbols::unwind::{Location, Register, Rule, Step, Value};
-use clr_symbols::{AddressSpace, CodeAddress, Invalidation, Name, Place, Symbol};
+use clr_symbols::{AddressSpace, CodeAddress, Invalidation, Name, Place, Revision, Symbol};
 use clrscope_snapshot::{CodeId, Frame, FrameId, Function, FunctionKind, SourceLine, Tier, Writer};
 use rustc_hash::FxHashMap;
 
@@ -61,6 +61,8 @@ fn in_chain(place: &Place) -> InChain {
 struct Entry {
     site: Site,
     outer_frame: FrameId,
+    /// Whether that frame is this address's alone, and so may be renamed.
+    is_own_row: bool,
     first_seen: u64,
     provisional: bool,
     /// Whether it is in the runtime's library, with no symbol.
@@ -88,22 +90,30 @@ impl Sites {
     /// Brings `space` to `time`, and forgets what that outdates.
     pub fn advance(&mut self, time: u64, space: &mut AddressSpace, writer: &mut Writer<impl Write>) {
         let mut named_too_early = Vec::new();
-        space.advance(time, |Invalidation { range, since }| {
+        space.advance(time, |Invalidation { range, revision }| {
             // A return address belongs to the instruction before it.
             let bounds = CodeAddress { value: range.start, is_return: false }..=CodeAddress {
                 value: range.end,
                 is_return: true,
             };
             for at in self.ordered.extract_if(bounds, |at| range.contains(&at.instruction())) {
-                let entry = self.entries.remove(&at).filter(|entry| entry.first_seen >= since);
-                named_too_early.extend(entry.map(|entry| (at, entry.outer_frame)));
+                let Some(entry) = self.entries.remove(&at).filter(|entry| entry.is_own_row) else { continue };
+                match revision {
+                    Revision::Since(time) if entry.first_seen >= time => {
+                        named_too_early.push((at, entry.outer_frame))
+                    }
+                    Revision::Retract => {
+                        let code = write_code(writer, &Name::freed(), Tier::Unknown);
+                        writer.name_late(entry.outer_frame, code, 0);
+                    }
+                    _ => {}
+                }
             }
         });
-        // The event was late, so the frames written meanwhile lack its name or its tier.
-        named_too_early.retain(|(at, _)| !self.transient.contains(at));
+        // The frames written meanwhile lack the name or the tier that came late.
         for (at, frame) in named_too_early {
             let place = space.locate(at);
-            if !place.provisional && place.symbol.name.kind == FunctionKind::Managed {
+            if place.symbol.name.kind != FunctionKind::Unknown {
                 let code = write_code(writer, &place.symbol.name, place.tier);
                 writer.name_late(frame, code, place.offset);
             }
@@ -142,6 +152,7 @@ impl Sites {
         let entry = Entry {
             site,
             outer_frame,
+            is_own_row: place.plausible && !place.transient,
             first_seen: time,
             provisional: place.provisional,
             is_runtime: gc_name.is_some(),

@@ -18,7 +18,10 @@ static class Export
         int batches = 0;
         for (var clock = Stopwatch.StartNew(); clock.Elapsed.TotalSeconds < 3; batches++)
         {
-            Compress(JsonSerializer.SerializeToUtf8Bytes(RemoveDuplicates(invoices.FindAll(HasValidEmail))));
+            var valid = invoices.FindAll(HasValidEmail);
+            var unique = RemoveDuplicates(valid);
+            var json = JsonSerializer.SerializeToUtf8Bytes(unique);
+            Compress(json);
         }
         Console.WriteLine($"Exported {batches} batches of invoices.");
     }

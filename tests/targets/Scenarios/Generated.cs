@@ -8,18 +8,23 @@ using System.Text.RegularExpressions;
 static class Generated
 {
     static ulong sink = 1;
-    static readonly MethodInfo burn = typeof(Generated).GetMethod(nameof(Burn));
     static string PluginPath => Path.Combine(AppContext.BaseDirectory, "Plugin.dll");
 
     [MethodImpl(NoInlining)]
     public static ulong Burn(ulong x) => Shapes.Burn(x, 500_000) + 1;
 
-    static Func<ulong, ulong> Compile(string name)
+    [MethodImpl(NoInlining)]
+    public static ulong CalledByEven(ulong x) => Burn(x) + 1;
+
+    [MethodImpl(NoInlining)]
+    public static ulong CalledByOdd(ulong x) => Burn(x) + 1;
+
+    static Func<ulong, ulong> Compile(string name, string callee)
     {
         var method = new DynamicMethod(name, typeof(ulong), new[] { typeof(ulong) }, typeof(Generated).Module);
         var il = method.GetILGenerator();
         il.Emit(OpCodes.Ldarg_0);
-        il.Emit(OpCodes.Call, burn);
+        il.Emit(OpCodes.Call, typeof(Generated).GetMethod(callee));
         il.Emit(OpCodes.Not);
         il.Emit(OpCodes.Ret);
         return method.CreateDelegate<Func<ulong, ulong>>();
@@ -35,10 +40,10 @@ static class Generated
     }
 
     [MethodImpl(NoInlining)]
-    static void CallEven() => sink = Compile("Even")(sink);
+    static void CallEven() => sink = Compile("Even", nameof(CalledByEven))(sink);
 
     [MethodImpl(NoInlining)]
-    static void CallOdd() => sink = Compile("Odd")(sink);
+    static void CallOdd() => sink = Compile("Odd", nameof(CalledByOdd))(sink);
 
     static void Collect()
     {
@@ -54,7 +59,8 @@ static class Generated
 
     public static Action Everything()
     {
-        var dynamic = Compile("MadeAtRunTime");
+        var dynamic = Compile("MadeAtRunTime", nameof(Burn));
+        var burn = typeof(Generated).GetMethod(nameof(Burn));
         var x = Expression.Parameter(typeof(ulong));
         var expression = Expression.Lambda<Func<ulong, ulong>>(Expression.Not(Expression.Call(burn, x)), "FromExpression", new[] { x }).Compile();
         var regex = new Regex("^(a|b|ab)*c", RegexOptions.Compiled);
@@ -82,6 +88,9 @@ static class Generated
     static Func<ulong, ulong> EmitAssembly()
     {
         var type = DefineType("Emitted.Proxy");
+        // A method of a later type, defined first, puts the module's tables out of order.
+        var later = ((ModuleBuilder)type.Module).DefineType("Emitted.Later");
+        later.DefineMethod("Unused", MethodAttributes.Public | MethodAttributes.Static).GetILGenerator().Emit(OpCodes.Ret);
         var signature = new[] { typeof(ulong) };
         var il = type.DefineMethod("Forward", MethodAttributes.Public | MethodAttributes.Static, typeof(ulong), signature).GetILGenerator();
         il.Emit(OpCodes.Ldarg_0);

@@ -16,10 +16,12 @@ static class Names
     static readonly int[] numbers = new int[50_000];
 
     /// Array.Sort over ints is a generic instantiation that the framework ships precompiled.
+    [MethodImpl(NoInlining)]
     public static void Precompiled()
     {
         for (int i = 0; i < numbers.Length; i++) numbers[i] = i * 1_103_515_245 >> 8;
         Array.Sort(numbers);
+        sink++;
     }
 }
 

@@ -15,7 +15,7 @@ static class Program
         "threads" => Split.OnNewThread,
         "child" => Split.InChildProcess,
         "syscalls" => Split.SystemCalls,
-        "idle" => () => Thread.Sleep(10),
+        "echo" => () => Console.Error.Write(Console.In.ReadToEnd()),
         "frameless" => Shapes.Frameless,
         "deep" => () => Shapes.Recurse(3000),
         "wide" => () => Shapes.RecurseWide(2100),

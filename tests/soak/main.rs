@@ -1,0 +1,59 @@
+//! Long runs, for `cargo xtask test --full`.
+
+use std::time::Duration;
+
+use clrscope_testkit::dotnet::RUNTIMES;
+use clrscope_testkit::programs::{self, scenario};
+use clrscope_testkit::recorder::Clrscope;
+use clrscope_testkit::target::{Target, send};
+use nix::sys::signal::Signal;
+
+const CLRSCOPE: Clrscope = Clrscope { program: env!("CARGO_BIN_EXE_clrscope"), is_unprivileged: false };
+
+/// A launch opens its session at some moment of the runtime's start-up or shutdown.
+#[test]
+fn short_programs_survive_hundreds_of_launches() {
+    for major in RUNTIMES {
+        let (mut samples, mut unknown) = (0.0, 0.0);
+        for _ in 0..60 {
+            let quality = &CLRSCOPE.launch(scenario(major, "split").arg("0"), &[]).json(&[])["quality"];
+            samples += quality["samples"].as_f64().unwrap();
+            unknown += quality["samples"].as_f64().unwrap() * quality["unknown_frame_percent"].as_f64().unwrap() / 100.0;
+        }
+        println!(".NET {major}: {unknown:.0} of {samples} samples hold an unknown frame");
+        assert!(unknown / samples < 0.2);
+    }
+}
+
+/// The runtime allows 64 sessions, so more recorders than that show whether any is left behind.
+#[test]
+fn a_churning_target_survives_recorders_that_come_go_and_are_killed() {
+    for major in RUNTIMES {
+        let mut target = Target::start(&mut scenario(major, "reuse"));
+        for round in 0..140 {
+            let recorder = CLRSCOPE.attach(target.pid(), &[]);
+            target.wait_for_cpu(Duration::from_millis(20));
+            send(&recorder.child, if round % 2 == 0 { Signal::SIGKILL } else { Signal::SIGINT });
+            recorder.wait();
+        }
+        let snapshot = CLRSCOPE.record(&target, 500, &["--names", "events"]);
+        snapshot.stacks(&[]).assert_has("Even;Generated.CalledByEven", 5.0);
+        assert!(target.finish(), ".NET {major}");
+    }
+}
+
+#[test]
+fn a_long_recording_finds_the_split_within_half_a_point() {
+    let stacks = CLRSCOPE.record(&Target::start(&mut scenario(10, "split")), 60_000, &[]).stacks(&[]);
+    for (method, expected) in [("Split.Sixty", 60.0), ("Split.Thirty", 30.0), ("Split.Ten", 10.0)] {
+        assert!((stacks.percent(method) - expected).abs() < 0.5, "{method}: {}", stacks.percent(method));
+    }
+}
+
+#[test]
+fn a_long_compilation_is_whole_and_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (rooted, unknown) = CLRSCOPE.launch(&programs::compiler(folder.path(), 300), &[]).quality();
+    println!("{rooted:.3}% reach their root, {unknown:.3}% hold an unknown frame");
+    assert!(rooted > 99.9 && unknown < 0.05);
+}
