@@ -36,6 +36,7 @@ static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *
 static long (*const ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
 static u64 (*const ringbuf_query)(void *ring, u64 what) = (void *)134;
 static struct task_struct *(*const current_task)(void) = (void *)158;
+static long (*const format_text)(char *to, u32 size, const char *format, u64 *values, u32 bytes) = (void *)165;
 static void *(*const user_registers_of)(struct task_struct *task) = (void *)175;
 static long (*const loop)(u32 count, void *body, void *state, u64 flags) = (void *)181;
 

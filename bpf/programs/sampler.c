@@ -4,6 +4,7 @@
 // The recorder keeps mirrors of recent stacks and unwinds from those. This side keeps a hash of
 // each block of each mirror, and sends only the blocks whose hash differs. A mirror belongs to one
 // CPU, so nothing here needs a lock, and it is matched by content, so any thread may use any mirror.
+#include "kernel_names.h"
 #include "targets.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -53,25 +54,27 @@ struct {
 	int (*max_entries)[PAGE_BYTES];
 } samples SEC(".maps");
 
-// Each step is a bijection, so a change to one word always changes the hash.
-INLINE u64 mix(u64 state, u64 word)
+// Each step is a bijection, so a change to one word always changes the hash. The byte swap stands
+// in for the rotation that eBPF lacks.
+INLINE u64 mix(u64 state, u64 word, u64 multiplier)
 {
-	state = (state ^ word) * 0x9E3779B97F4A7C15;
-	return state ^ (state >> 29);
+	return __builtin_bswap64((state ^ word) * multiplier);
 }
 
 static __attribute__((noinline)) u64 hash_block(const u64 *words, u64 salt)
 {
-	u64 a = salt + 1, b = 2, c = 3;
+	u64 a = salt + 1, b = 2, c = 3, d = 4, multiplier = 0x9E3779B97F4A7C15;
+	OPAQUE(multiplier);
 #pragma unroll
-	for (u32 i = 0; i < BLOCK_BYTES / 8 - 1; i += 3) {
-		a = mix(a, words[i]);
-		b = mix(b, words[i + 1]);
-		c = mix(c, words[i + 2]);
-		// Interleaves the three lanes, which keeps the multiplier busy and the lanes in registers.
-		asm volatile("" : "+r"(a), "+r"(b), "+r"(c) : : "memory");
+	for (u32 i = 0; i < BLOCK_BYTES / 8; i += 4) {
+		a = mix(a, words[i], multiplier);
+		b = mix(b, words[i + 1], multiplier);
+		c = mix(c, words[i + 2], multiplier);
+		d = mix(d, words[i + 3], multiplier);
+		// Interleaves the lanes, which keeps the multiplier busy and the lanes in registers.
+		asm volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d) : : "memory");
 	}
-	return mix(mix(mix(a, words[BLOCK_BYTES / 8 - 1]), b), c);
+	return mix(mix(mix(mix(0, a, multiplier), b, multiplier), c, multiplier), d, multiplier);
 }
 
 INLINE void send(struct capture *capture)

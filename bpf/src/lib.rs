@@ -2,6 +2,7 @@
 //!
 //! They need Linux 5.17 with BTF. Nothing is pinned, so they vanish with the process that loaded them.
 
+mod kernel_names;
 mod records;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -11,6 +12,7 @@ use aya::maps::{Array, HashMap, MapData, RingBuf};
 use aya::programs::{PerfEvent, RawTracePoint};
 pub use aya::util::online_cpus;
 use aya::{Ebpf, EbpfLoader};
+pub use kernel_names::KernelNames;
 pub use records::*;
 
 /// Why the programs could not be loaded or used.
@@ -91,6 +93,18 @@ impl Programs {
         let program: &mut PerfEvent = self.program(name).try_into()?;
         program.load()?;
         Ok(program.fd()?.as_fd().as_raw_fd())
+    }
+
+    /// Loads the program that names kernel addresses. Call it once.
+    pub fn kernel_names(&mut self) -> Result<KernelNames, Error> {
+        let result =
+            self.object.take_map("kernel_name").expect("the embedded object defines this map").try_into()?;
+        let program: &mut RawTracePoint = self.program("name_kernel_address").try_into()?;
+        program.load()?;
+        Ok(KernelNames {
+            program: RawTracePoint::from_program_info(program.info()?, "name_kernel_address".into())?,
+            result,
+        })
     }
 
     /// Samples one process.

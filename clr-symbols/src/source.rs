@@ -10,7 +10,8 @@ use std::rc::Rc;
 /// The most that one read may ask for.
 const MAX_READ_BYTES: usize = 256 << 20;
 const PAGE_BYTES: usize = 4096;
-const CACHED_PAGES: usize = 16;
+/// A prime, so that pages at aligned addresses do not share a slot.
+const CACHED_PAGES: usize = 31;
 
 /// Bytes that can be read at any offset.
 pub trait ReadAt {
@@ -25,6 +26,7 @@ impl ReadAt for File {
 }
 
 impl ReadAt for Vec<u8> {
+    #[inline]
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
         let rest = self.get(offset as usize..).unwrap_or_default();
         let len = rest.len().min(buffer.len());
@@ -53,7 +55,7 @@ impl Source {
 
     /// The same bytes, with recent pages kept. For bytes that do not change.
     pub(crate) fn cached(self) -> Self {
-        PageCache { source: self, pages: RefCell::default() }.into()
+        PageCache::new(self, CACHED_PAGES).into()
     }
 
     pub(crate) fn skip(&self, offset: u64) -> Self {
@@ -111,9 +113,21 @@ impl Source {
     }
 }
 
-struct PageCache {
+/// Keeps recently read pages.
+pub(crate) struct PageCache {
     source: Source,
-    pages: RefCell<[Option<(u64, Vec<u8>)>; CACHED_PAGES]>,
+    /// Each page's number and bytes, in the slot that its number picks.
+    pages: RefCell<Vec<(Option<u64>, Vec<u8>)>>,
+}
+
+impl PageCache {
+    pub fn new(source: Source, pages: usize) -> Self {
+        Self { source, pages: vec![(None, Vec::new()); pages].into() }
+    }
+
+    pub fn clear(&self) {
+        self.pages.borrow_mut().iter_mut().for_each(|(number, _)| *number = None);
+    }
 }
 
 impl ReadAt for PageCache {
@@ -122,12 +136,14 @@ impl ReadAt for PageCache {
         if within as usize + buffer.len() > PAGE_BYTES {
             return self.source.read(offset, buffer);
         }
-        match &mut self.pages.borrow_mut()[number as usize % CACHED_PAGES] {
-            Some((cached, page)) if *cached == number => page.read_at(within, buffer),
-            slot => slot
-                .insert((number, self.source.up_to(offset - within, PAGE_BYTES)))
-                .1
-                .read_at(within, buffer),
+        let mut pages = self.pages.borrow_mut();
+        let slot = number as usize % pages.len();
+        let (cached, page) = &mut pages[slot];
+        if cached.replace(number) != Some(number) {
+            page.resize(PAGE_BYTES, 0);
+            let len = self.source.read(offset - within, page);
+            page.truncate(len);
         }
+        page.read_at(within, buffer)
     }
 }

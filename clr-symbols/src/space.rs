@@ -13,9 +13,11 @@ use crate::native::{Library, Role};
 use crate::place::{CodeAddress, Name, Place};
 use crate::ranges::RangeMap;
 use crate::runtime::{CoreClr, Runtime};
-use crate::source::Source;
+use crate::source::{PageCache, Source};
 use crate::target::{MappedFile, Mapping, Target};
 use crate::unwind::Rule;
+
+const CACHED_PAGES: usize = 127;
 
 /// Where the names of generated code may come from.
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +68,8 @@ fn bias(library: &Library, address: u64, mapping: &Mapping) -> Option<u64> {
 /// [`AddressSpace::advance`] reaches their time, so each sample sees the process as it then was.
 pub struct AddressSpace {
     target: Rc<dyn Target>,
+    /// Holds for one batch. The samples of a batch are older than it, so it shows all that they ran.
+    recent_memory: Rc<PageCache>,
     memory: Source,
     images: Rc<Images>,
     sources: NameSources,
@@ -85,8 +89,10 @@ pub struct AddressSpace {
 impl AddressSpace {
     /// A process with nothing mapped.
     pub fn new(target: Rc<dyn Target>, images: Rc<Images>, sources: NameSources) -> Self {
+        let recent_memory = Rc::new(PageCache::new(Source::shared(target.clone()), CACHED_PAGES));
         Self {
-            memory: Source::shared(target.clone()),
+            memory: Source::shared(recent_memory.clone()),
+            recent_memory,
             target,
             images,
             sources,
@@ -122,6 +128,7 @@ impl AddressSpace {
 
     /// Why names cannot be read from the runtime's memory, if they cannot.
     pub fn memory_obstacle(&self) -> Option<&'static str> {
+        self.recent_memory.clear();
         self.core_clr.as_ref().map_or(Some("it is not CoreCLR"), |(_, runtime)| runtime.obstacle())
     }
 
@@ -181,6 +188,7 @@ impl AddressSpace {
 
     /// Call between batches of samples. Answers marked transient hold for one batch.
     pub fn start_batch(&mut self) {
+        self.recent_memory.clear();
         self.is_new_batch = true;
     }
 
@@ -263,6 +271,7 @@ impl AddressSpace {
             library.elf.exports([name])[0]?.checked_add(bias(&library, range.start, mapping)?)
         };
         let context = Context {
+            uncached_memory: &|| Source::shared(self.target.clone()),
             libc_export: &libc_export,
             target: &*self.target,
             memory: &self.memory,

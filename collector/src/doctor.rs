@@ -52,7 +52,7 @@ fn finding(
 pub fn check_machine() -> Vec<Finding> {
     let [ebpf, perf] = [BackendKind::Ebpf, BackendKind::Perf].map(|kind| {
         backend::start(Some(kind), Scope::Process(std::process::id()), TRIAL_PERIOD_NS)
-            .map(|started| started.sees_kernel)
+            .map(|started| started.kernel.is_some())
     });
     let on_failure = if ebpf.is_ok() || perf.is_ok() { Verdict::Limited } else { Verdict::Blocked };
     let perf = perf.map(|sees_kernel| {

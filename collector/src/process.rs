@@ -5,14 +5,14 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime};
+use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime, RuntimeVersion};
 use clrscope_snapshot::{self as snapshot, ThreadId, Writer};
 use rustc_hash::FxHashMap;
 
 use crate::host::target::ProcTarget;
 use crate::names::port::{self, DiagnosticsPort};
 use crate::names::session::Update;
-use crate::names::{NameFeed, Updates};
+use crate::names::{NameFeed, Needs, Updates};
 use crate::stacks::Sites;
 
 /// A rundown holds locks that the JIT needs for as long as it takes to list every method. Past
@@ -56,7 +56,7 @@ pub struct Process {
     cpu: CpuTimes,
     generated_code: RangeMap<()>,
     generated_code_bytes: u64,
-    may_read_memory: bool,
+    memory_serves: bool,
     clock_offset: i64,
 }
 
@@ -77,7 +77,7 @@ impl Process {
             cpu: CpuTimes::default(),
             generated_code: RangeMap::default(),
             generated_code_bytes: 0,
-            may_read_memory: false,
+            memory_serves: false,
             clock_offset: 0,
         }
     }
@@ -105,9 +105,7 @@ impl Process {
                 .into_iter()
                 .map(|(known, ())| known.end - known.start);
             self.generated_code_bytes += range.end - range.start - known.sum::<u64>();
-            if let Some(feed) =
-                self.feed.as_ref().filter(|feed| feed.is_catching_up() && self.is_too_large_for_rundown())
-            {
+            if let Some(feed) = self.feed.as_ref().filter(|_| self.is_too_large_for_rundown()) {
                 feed.call_off_rundown();
             }
         }
@@ -122,22 +120,29 @@ impl Process {
     }
 
     fn is_too_large_for_rundown(&self) -> bool {
-        self.may_read_memory
-            && self.generated_code_bytes > MAX_RUNDOWN_CODE_BYTES
-            && self.space.memory_obstacle().is_none()
+        self.memory_serves && self.generated_code_bytes > MAX_RUNDOWN_CODE_BYTES
     }
 
     /// Starts the session for names, if the runtime has a port. `age` is how long the runtime has been loaded.
     pub fn open_feed(&mut self, age: Duration, may_read_memory: bool, updates: &Updates) {
-        if !matches!(self.space.runtime(), Some(Runtime::CoreClr(_))) || port::is_turned_off(&self.target) {
+        let Some(Runtime::CoreClr(version)) =
+            self.space.runtime().filter(|_| !port::is_turned_off(&self.target))
+        else {
             return;
-        }
-        self.may_read_memory = may_read_memory;
-        let wants_rundown = !self.is_too_large_for_rundown();
+        };
+        // A runtime that was only just loaded cannot be probed yet, so its version has to tell.
+        let is_starting = age.is_zero()
+            && self.target.can_read_memory()
+            && version.is_some_and(RuntimeVersion::has_known_layout);
+        self.memory_serves = may_read_memory && (is_starting || self.space.memory_obstacle().is_none());
+        // Before .NET 9 a rundown also walks every precompiled method, so a running service is spared it.
+        let is_cheap = age.is_zero() || version.is_some_and(|version| version.major >= 9);
+        let wants_rundown = !self.memory_serves || (is_cheap && !self.is_too_large_for_rundown());
+        let needs = Needs { memory_serves: self.memory_serves, wants_rundown };
         self.clock_offset =
             self.target.monotonic_offset() - ProcTarget::new(std::process::id(), None).monotonic_offset();
         self.feed = DiagnosticsPort::of(&self.target)
-            .map(|port| NameFeed::open(port, self.key, updates.clone(), age, wants_rundown));
+            .map(|port| NameFeed::open(port, self.key, updates.clone(), age, needs));
     }
 
     pub fn update_names(&mut self, update: Update) {

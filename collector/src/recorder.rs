@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use clr_symbols::Name;
+use clr_symbols::{KernelSymbols, Name};
 use clrscope_snapshot::{FunctionKind, Loss, Sample, StackId, ThreadId, ThreadState, Writer};
 
 use crate::backend::reader::Batch;
@@ -46,7 +46,12 @@ pub struct Recorder<W> {
 }
 
 impl<W: Write> Recorder<W> {
-    pub fn new(writer: Writer<W>, processes: Processes, period_ns: u64, sees_kernel: bool) -> Self {
+    pub fn new(
+        writer: Writer<W>,
+        processes: Processes,
+        period_ns: u64,
+        kernel: Option<KernelSymbols>,
+    ) -> Self {
         Self {
             writer,
             processes,
@@ -54,9 +59,9 @@ impl<W: Write> Recorder<W> {
             end: u64::MAX,
             samples: 0,
             period_ns,
-            sees_kernel,
+            sees_kernel: kernel.is_some(),
             rows: RowCounts::default(),
-            stacks: Stacks::default(),
+            stacks: Stacks::new(kernel),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             batch: 0,

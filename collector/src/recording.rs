@@ -6,7 +6,7 @@ use std::process::Child;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use clr_symbols::NameSources;
+use clr_symbols::{KernelSymbols, NameSources};
 use clrscope_snapshot::{Info, Writer};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
@@ -21,9 +21,6 @@ use crate::processes::Processes;
 use crate::recorder::Recorder;
 use crate::{notes, raw};
 
-/// How often the rings are read. A launch reads them more often, to see short-lived children alive.
-const ATTACH_INTERVAL: Duration = Duration::from_millis(100);
-const LAUNCH_INTERVAL: Duration = Duration::from_millis(15);
 /// An attach begins once the runtime has listed its code, so that the listing is not in the
 /// profile, or else after this long.
 const MAX_PREPARATION: Duration = Duration::from_secs(2);
@@ -81,7 +78,7 @@ pub struct Recording {
 struct Plan {
     options: Options,
     kind: BackendKind,
-    sees_kernel: bool,
+    kernel: Option<KernelSymbols>,
     pid: u32,
     /// The program's name, and when it was started.
     launch: Option<(String, u64)>,
@@ -121,10 +118,9 @@ impl Recording {
         {
             return Err(Error::RateTooHigh { asked: options.frequency, limit });
         }
-        let Started { backend, kind, sees_kernel } =
-            backend::start(options.backend, scope, period_ns(&options))?;
+        let Started { backend, kind, kernel } = backend::start(options.backend, scope, period_ns(&options))?;
         let pid = if let Scope::Process(pid) = scope { pid } else { 0 };
-        Ok(Self { backend, plan: Plan { options, kind, sees_kernel, pid, launch: None } })
+        Ok(Self { backend, plan: Plan { options, kind, kernel, pid, launch: None } })
     }
 
     /// Writes the snapshot until the duration is over, the target exits or `stopper` is used.
@@ -137,8 +133,7 @@ impl Recording {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
         let Self { backend, plan } = self;
-        let interval = if plan.launch.is_some() { LAUNCH_INTERVAL } else { ATTACH_INTERVAL };
-        let reader = Reader::spawn(backend, interval, plan.pid).map_err(Error::System)?;
+        let reader = Reader::spawn(backend, plan.pid, plan.launch.is_some()).map_err(Error::System)?;
         runtime.block_on(plan.record(reader, output, stopper, progress)).map_err(Error::Write)
     }
 }
@@ -166,7 +161,8 @@ impl Plan {
         let (update_sender, updates) = mpsc::channel(8);
         let writer = Writer::new(output, self.info(raw::now()))?;
         let processes = Processes::new(self.options.name_sources, update_sender);
-        let recorder = Recorder::new(writer, processes, period_ns(&self.options), self.sees_kernel);
+        let sees_kernel = self.kernel.is_some();
+        let recorder = Recorder::new(writer, processes, period_ns(&self.options), self.kernel.take());
         let mut inputs = Inputs { recorder, reader, updates, stopper, has_ended: false };
 
         let (target, start) = match self.launch.take() {
@@ -179,7 +175,7 @@ impl Plan {
         };
         inputs.recorder.begin(start);
         inputs.recorder.writer.info(self.info(start));
-        notes::about_backend(self.kind, self.sees_kernel)
+        notes::about_backend(self.kind, sees_kernel)
             .into_iter()
             .for_each(|note| inputs.recorder.writer.note(note));
         progress(Progress::Began { target: &target, backend: self.kind });

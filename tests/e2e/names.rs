@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use clrscope_testkit::dotnet::Part;
+
 use crate::*;
 
 fn assert_source_names(stacks: &Stacks) {
@@ -62,13 +64,16 @@ fn names_come_from_memory_alone() {
 fn names_come_from_a_perf_map_or_a_jitdump_alone() {
     on_each_runtime(|major| {
         // With its default of whole blocks of stubs, .NET 10 writes a jitdump that breaks off.
-        for (unwanted, stub_granularity) in [(None, "0"), (Some("jit-{}.dump"), "0"), (Some("perf-{}.map"), "2")] {
+        for (unwanted, stub_granularity) in
+            [(None, "0"), (Some("jit-{}.dump"), "0"), (Some("perf-{}.map"), "2")]
+        {
             // The socket follows TMPDIR, and these files do not.
             let (folder, mut command) = (tempfile::tempdir().unwrap(), scenario(major, "split"));
             command.env("DOTNET_PerfMapEnabled", "1").env("DOTNET_PerfMapJitDumpPath", folder.path());
             let target = Target::start(command.env("DOTNET_PerfMapStubGranularity", stub_granularity));
             if let Some(unwanted) = unwanted {
-                std::fs::remove_file(folder.path().join(unwanted.replace("{}", &target.pid().to_string()))).unwrap();
+                std::fs::remove_file(folder.path().join(unwanted.replace("{}", &target.pid().to_string())))
+                    .unwrap();
             }
             let snapshot = CLRSCOPE.record(&target, 1000, &["--names", "perf-map"]);
             snapshot.assert_clean();
@@ -156,6 +161,8 @@ fn the_tier_is_read_from_memory_too() {
 
 #[test]
 fn tiers_are_one_method_and_unoptimised_time_is_pointed_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let debug_build = clrscope_testkit::programs::debug_scenarios(folder.path());
     on_each_runtime(|major| {
         let mut tiered = scenario(major, "split");
         tiered
@@ -167,7 +174,7 @@ fn tiers_are_one_method_and_unoptimised_time_is_pointed_out() {
         let tiers = &method(&report, "Split.Sixty")["tiers"];
         assert!(number(&tiers["tier-0"]) > 10.0 && number(&tiers["tier-1"]) > 10.0, "{tiers}");
 
-        let unoptimised = Target::start(scenario(major, "split").env("DOTNET_JITMinOpts", "1"));
+        let unoptimised = Target::start(Part::Runtime(major).get().unwrap().exec(&debug_build).arg("split"));
         assert!(
             CLRSCOPE
                 .record(&unoptimised, 300, EBPF)

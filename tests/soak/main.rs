@@ -10,18 +10,22 @@ use nix::sys::signal::Signal;
 
 const CLRSCOPE: Clrscope = Clrscope { program: env!("CARGO_BIN_EXE_clrscope"), is_unprivileged: false };
 
-/// A launch opens its session at some moment of the runtime's start-up or shutdown.
+/// These live for tens of milliseconds. With only events to go by, a session opens at some moment
+/// of the runtime's start-up or shutdown.
 #[test]
 fn short_programs_survive_hundreds_of_launches() {
     for major in RUNTIMES {
         let (mut samples, mut unknown) = (0.0, 0.0);
         for _ in 0..60 {
+            CLRSCOPE.launch(scenario(major, "split").arg("0"), &["--names", "events"]);
             let quality = &CLRSCOPE.launch(scenario(major, "split").arg("0"), &[]).json(&[])["quality"];
             samples += quality["samples"].as_f64().unwrap();
-            unknown += quality["samples"].as_f64().unwrap() * quality["unknown_frame_percent"].as_f64().unwrap() / 100.0;
+            unknown += quality["samples"].as_f64().unwrap()
+                * quality["unknown_frame_percent"].as_f64().unwrap()
+                / 100.0;
         }
         println!(".NET {major}: {unknown:.0} of {samples} samples hold an unknown frame");
-        assert!(unknown / samples < 0.2);
+        assert!(unknown / samples < 0.03);
     }
 }
 

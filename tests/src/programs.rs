@@ -37,6 +37,12 @@ pub fn build(project: &str, sdk_major: u32) -> Result<PathBuf> {
     Ok(folder.join(project).join(format!("{project}.dll")))
 }
 
+/// A Debug build of `Scenarios.dll`, in `folder`.
+pub fn debug_scenarios(folder: &Path) -> PathBuf {
+    run(build_command("Scenarios", 6, folder).unwrap().arg("-p:Optimize=false")).unwrap();
+    folder.join("Scenarios/Scenarios.dll")
+}
+
 /// `Scenarios.dll`, built for the oldest runtime so that it runs on all.
 pub static SCENARIOS: LazyLock<PathBuf> = LazyLock::new(|| build("Scenarios", 6).unwrap());
 static WEB_SERVICE: LazyLock<PathBuf> = LazyLock::new(|| build("WebService", 10).unwrap());

@@ -13,6 +13,7 @@ impl Table {
     /// Only in a module that was emitted out of order: the MethodDef rows in the order of their types.
     pub const METHOD_PTR: Self = Self(0x05);
     pub const METHOD_DEF: Self = Self(0x06);
+    pub const MEMBER_REF: Self = Self(0x0a);
     pub const CUSTOM_ATTRIBUTE: Self = Self(0x0c);
     pub const NESTED_CLASS: Self = Self(0x29);
     pub const GENERIC_PARAM: Self = Self(0x2a);
@@ -220,6 +221,23 @@ impl Metadata {
         }
         let start = value.checked_sub(1).and_then(|below| self.first_row_above(table, column, below));
         (start.unwrap_or(1)..=self.rows(table)).take_while(has_value).take(MAX_ROWS).collect()
+    }
+
+    /// Whether the assembly's `DebuggableAttribute` turns the JIT's optimiser off.
+    pub fn is_debug_build(&self) -> bool {
+        const THE_ASSEMBLY: u32 = 1 << 5 | 14;
+        let type_name = |attribute| {
+            let constructor =
+                self.cell(Table::CUSTOM_ATTRIBUTE, attribute, 1).filter(|coded| coded & 7 == 3)?;
+            let owner = self.cell(Table::MEMBER_REF, constructor >> 3, 0).filter(|coded| coded & 7 == 1)?;
+            self.text(Table::TYPE_REF, owner >> 3, 1)
+        };
+        let mut attributes = self.rows_with(Table::CUSTOM_ATTRIBUTE, 0, THE_ASSEMBLY).into_iter();
+        let debuggable =
+            attributes.find(|&attribute| type_name(attribute).as_deref() == Some("DebuggableAttribute"));
+        // After a two-byte prolog, the runtime asks for bit 0 of the first byte and then for the second.
+        let value = debuggable.and_then(|attribute| self.blob(Table::CUSTOM_ATTRIBUTE, attribute, 2));
+        matches!(value.as_deref(), Some([1, 0, tracking, disable_optimiser, ..]) if tracking & 1 != 0 && *disable_optimiser != 0)
     }
 
     /// The id that ties a portable PDB to its assembly.

@@ -39,6 +39,7 @@ pub struct Assembly {
     /// Where its PDB would be, in the target's file system.
     pdb_path: Option<PathBuf>,
     pdb: OnceCell<Option<Pdb>>,
+    is_debug_build: OnceCell<bool>,
     ready_to_run: OnceCell<Option<ReadyToRun>>,
     names: RefCell<FxHashMap<u32, Option<Rc<Name>>>>,
 }
@@ -84,6 +85,7 @@ impl Assembly {
             module: Rc::new(Module { name, build_id }),
             pdb_path: path.zip(pdb_name).map(|(path, name)| path.with_file_name(name)),
             pdb: OnceCell::new(),
+            is_debug_build: OnceCell::new(),
             ready_to_run: OnceCell::new(),
             names: RefCell::default(),
         })
@@ -100,6 +102,10 @@ impl Assembly {
 
     fn method_count(&self) -> u32 {
         self.metadata.as_ref().map_or(0, |metadata| metadata.rows(Table::METHOD_DEF))
+    }
+
+    pub fn is_debug_build(&self) -> bool {
+        *self.is_debug_build.get_or_init(|| self.metadata.as_ref().is_some_and(Metadata::is_debug_build))
     }
 
     pub fn has_row(&self, row: u32) -> bool {

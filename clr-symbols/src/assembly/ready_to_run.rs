@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::metadata::compressed;
-use super::native_format::{array_element, hashtable_values, unsigned};
+use super::native_format::{array_element, hashtable_values, unsigned, words_of};
 use super::pe::{Directory, PeImage};
 use crate::il_map::{BoundsFormat, IlMap};
 use crate::source::Source;
@@ -48,19 +48,19 @@ impl ReadyToRun {
             let entry = entries.find(|&entry| header.u32(entry) == Some(wanted))?;
             Some(Directory { rva: header.u32(entry + 4)?, size: header.u32(entry + 8)? })
         };
-        let bytes = |wanted| section(wanted).and_then(|section| image.at(section.rva));
+        let contents = |section: Directory| image.at(section.rva)?.exactly(0, section.size.into());
         let functions = image.runtime_functions(section(RUNTIME_FUNCTIONS).unwrap_or(image.exceptions))?;
         let owners = || {
             let mut owners = vec![HANDLER; functions.len()];
-            list_methods(&bytes(METHOD_ENTRY_POINTS)?, method_count, &mut owners)?;
-            bytes(INSTANCE_ENTRY_POINTS)
-                .map_or(Some(()), |table| list_instantiations(&table, &mut owners))?;
+            list_methods(&contents(section(METHOD_ENTRY_POINTS)?)?, method_count, &mut owners)?;
+            section(INSTANCE_ENTRY_POINTS)
+                .map_or(Some(()), |table| list_instantiations(&contents(table)?, &mut owners))?;
             section(HOT_COLD_MAP).is_none_or(|map| map.size == 0).then_some(owners)
         };
         Some(Self {
             major_version: header.as_ref().and_then(|header| header.u16(4)).unwrap_or(0),
             owners: owners().unwrap_or_default(),
-            debug_info: bytes(DEBUG_INFO),
+            debug_info: section(DEBUG_INFO).and_then(|section| image.at(section.rva)),
             functions,
         })
     }
@@ -86,10 +86,11 @@ impl ReadyToRun {
             _ => return None,
         };
         let table = self.debug_info.as_ref()?;
-        let element = array_element(table, code.method_index as u32)?;
+        let words = |offset| table.u64(offset);
+        let element = array_element(&words, code.method_index as u32)?;
         let mut position = element;
         // Methods with equal maps share one, by pointing back to it.
-        match unsigned(table, &mut position)? {
+        match unsigned(&words, &mut position)? {
             0 => IlMap::parse(&table.skip(position), format),
             back => IlMap::parse(&table.skip(element.wrapping_sub(back.into())), format),
         }
@@ -103,14 +104,14 @@ impl Precompiled {
 }
 
 /// An entry point is a function's index above one or two bits that say what fix-ups follow.
-fn entry_point<'a>(source: &Source, mut position: u64, owners: &'a mut [u32]) -> Option<&'a mut u32> {
-    let entry = unsigned(source, &mut position)?;
+fn entry_point<'a>(table: &[u8], mut position: u64, owners: &'a mut [u32]) -> Option<&'a mut u32> {
+    let entry = unsigned(&words_of(table), &mut position)?;
     owners.get_mut((entry >> (1 + (entry & 1))) as usize)
 }
 
-fn list_methods(table: &Source, method_count: u32, owners: &mut [u32]) -> Option<()> {
+fn list_methods(table: &[u8], method_count: u32, owners: &mut [u32]) -> Option<()> {
     for index in 0..method_count.min(1 << 24) {
-        if let Some(position) = array_element(table, index) {
+        if let Some(position) = array_element(&words_of(table), index) {
             *entry_point(table, position, owners)? = index + 1;
         }
     }
@@ -118,15 +119,12 @@ fn list_methods(table: &Source, method_count: u32, owners: &mut [u32]) -> Option
 }
 
 /// Each value is a method's signature followed by its entry point.
-fn list_instantiations(table: &Source, owners: &mut [u32]) -> Option<()> {
-    for position in hashtable_values(table, owners.len() * 4)? {
-        let position = position.cast_unsigned();
-        let (row, len) = [64, MAX_SIGNATURE_BYTES].into_iter().find_map(|limit| {
-            let bytes = table.up_to(position, limit);
-            let mut rest = &bytes[..];
-            Some((method_signature(&mut rest)?, bytes.len() - rest.len()))
-        })?;
-        *entry_point(table, position.wrapping_add(len as u64), owners)? = row;
+fn list_instantiations(table: &[u8], owners: &mut [u32]) -> Option<()> {
+    for position in hashtable_values(&words_of(table), owners.len() * 4)? {
+        let value = table.get(position as usize..)?;
+        let mut rest = &value[..value.len().min(MAX_SIGNATURE_BYTES)];
+        let row = method_signature(&mut rest)?;
+        *entry_point(rest, 0, owners)? = row;
     }
     Some(())
 }

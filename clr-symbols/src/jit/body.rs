@@ -108,10 +108,11 @@ impl Body {
         modules: &mut Modules,
         context: &Context,
     ) -> Self {
-        let tier = context.runtime.and_then(|runtime| runtime.tier(&header, start));
         let identity = Identity::of(method, modules, context).unwrap_or_else(|| {
             Identity::Named(Name::unknown("its assembly's metadata cannot be read").into())
         });
+        let is_debug_build = matches!(&identity, Identity::Row(assembly, _) if assembly.is_debug_build());
+        let tier = is_debug_build.then_some(Tier::MinOpts).or_else(|| context.runtime?.tier(&header, start));
         Self {
             is_freeable,
             ..Self::new(start..header.end(), tier.unwrap_or(Tier::Unknown), identity, Some(header), context)

@@ -52,7 +52,9 @@ impl Listed {
         if self.is_needed && self.jitdump.file.is_none() && self.text.file.is_none() {
             let files = context.target.perf_map_files();
             self.jitdump.file = files.jitdump.and_then(PerfMap::jitdump);
-            self.text.file = files.text.map(|text| PerfMap::text(stdio_buffer::with_unflushed_tail(text, files.text_descriptor, context)));
+            self.text.file = files.text.map(|text| {
+                PerfMap::text(stdio_buffer::with_unflushed_tail(text, files.text_descriptor, context))
+            });
         }
     }
 

@@ -37,6 +37,7 @@ use crate::unwind::{Rule, instructions};
 pub struct Context<'a> {
     pub target: &'a dyn Target,
     pub memory: &'a Source,
+    pub uncached_memory: &'a dyn Fn() -> Source,
     pub images: &'a Images,
     pub files: &'a MappedFiles,
     pub runtime: Option<&'a CoreClr>,

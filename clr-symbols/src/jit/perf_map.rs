@@ -94,7 +94,10 @@ mod tests {
     use super::*;
 
     fn entries(text: Option<Vec<u8>>, jitdump: Option<Vec<u8>>, time: u64) -> Vec<(Range<u64>, String)> {
-        let mut map = text.map(|text| PerfMap::text(text.into())).or_else(|| PerfMap::jitdump(jitdump?.into())).unwrap();
+        let mut map = text
+            .map(|text| PerfMap::text(text.into()))
+            .or_else(|| PerfMap::jitdump(jitdump?.into()))
+            .unwrap();
         std::iter::from_fn(|| map.next_by(time, true)).map(|entry| (entry.range, entry.name)).collect()
     }
 

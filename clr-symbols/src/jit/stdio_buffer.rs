@@ -54,7 +54,7 @@ pub fn with_unflushed_tail(file: Source, descriptor: Option<u32>, context: &Cont
         streams.take(MAX_STREAMS).find(|stream| memory.u32(stream + DESCRIPTOR) == descriptor)
     };
     match descriptor.and_then(|_| find_stream()) {
-        Some(stream) => WithTail { file, memory: memory.clone(), stream }.into(),
+        Some(stream) => WithTail { file, memory: (context.uncached_memory)(), stream }.into(),
         None => file,
     }
 }

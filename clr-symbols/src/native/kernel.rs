@@ -1,4 +1,4 @@
-//! Names of kernel functions, through blazesym.
+//! Names of kernel functions.
 
 use std::rc::Rc;
 
@@ -10,39 +10,47 @@ use clrscope_snapshot::{FunctionKind, Module};
 use crate::place::{CodeAddress, Name, Place};
 use crate::unwind::Rule;
 
-/// The running kernel's symbols. They are read at the first lookup.
+type Find = dyn Fn(u64) -> Option<(String, u64)>;
+
+/// The running kernel's symbols.
 pub struct KernelSymbols {
-    symbolizer: Symbolizer,
-    source: Source<'static>,
+    find: Box<Find>,
     module: Rc<Module>,
 }
 
-impl Default for KernelSymbols {
-    fn default() -> Self {
-        let kernel = Kernel {
+impl KernelSymbols {
+    /// `find` gives the function at an address, and the offset in it.
+    pub fn new(find: impl Fn(u64) -> Option<(String, u64)> + 'static) -> Self {
+        Self {
+            find: Box::new(find),
+            module: Rc::new(Module { name: "kernel".to_owned(), build_id: Vec::new() }),
+        }
+    }
+
+    /// Reads `/proc/kallsyms` through blazesym. It does so now, so that no sample has to wait for it.
+    pub fn from_kallsyms() -> Self {
+        let source = Source::Kernel(Kernel {
             vmlinux: MaybeDefault::None,
             kaslr_offset: Some(0),
             debug_syms: false,
             ..Kernel::default()
+        });
+        let symbolizer = Symbolizer::builder().enable_auto_reload(false).enable_code_info(false).build();
+        let find = move |address| {
+            let symbol = symbolizer.symbolize_single(&source, Input::AbsAddr(address)).ok()?.into_sym()?;
+            Some((symbol.name.into_owned(), symbol.offset as u64))
         };
-        Self {
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).enable_code_info(false).build(),
-            source: Source::Kernel(kernel),
-            module: Rc::new(Module { name: "kernel".to_owned(), build_id: Vec::new() }),
-        }
+        find(0);
+        Self::new(find)
     }
-}
 
-impl KernelSymbols {
     /// The function at an address. The address itself is left out, since it would reveal the kernel's layout.
     pub fn locate(&self, address: CodeAddress) -> Place {
-        let symbolized =
-            self.symbolizer.symbolize_single(&self.source, Input::AbsAddr(address.instruction()));
-        let (name, offset) = match symbolized.ok().and_then(|symbolized| symbolized.into_sym()) {
-            Some(symbol) => (symbol.name.into_owned(), address.value - symbol.addr),
-            None => ("[kernel]".to_owned(), 0),
-        };
-        let name = Name { module: Some(self.module.clone()), ..Name::new(name, FunctionKind::Kernel) };
-        Place::new(name, offset, Rule::Unknown)
+        let (name, offset) = (self.find)(address.instruction()).unwrap_or_else(|| ("[kernel]".to_owned(), 0));
+        Place::new(
+            Name { module: Some(self.module.clone()), ..Name::new(name, FunctionKind::Kernel) },
+            offset,
+            Rule::Unknown,
+        )
     }
 }

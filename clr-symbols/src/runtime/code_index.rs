@@ -75,7 +75,7 @@ fn range_section(memory: &Source, index: CodeIndex, address: u64) -> Option<Opti
 
 /// The last start of code at or before `offset`. A nibble of n says that code starts 4(n-1) bytes into its bucket.
 fn code_start(map: &Source, offset: u64) -> Option<Option<u64>> {
-    let (map, last_word) = (map.clone().cached(), offset / WORD_BYTES);
+    let last_word = offset / WORD_BYTES;
     for index in (last_word.saturating_sub(MAX_WORDS_SCANNED)..=last_word).rev() {
         let word = u64::from(map.u32(index * 4)?);
         // From .NET 10, a word that lies wholly inside a method holds that method's start.

@@ -5,6 +5,7 @@
 
 use serde_json::Value as Json;
 
+use super::RuntimeVersion;
 use crate::il_map::BoundsFormat;
 use crate::source::Source;
 
@@ -64,6 +65,13 @@ pub struct Layout {
     /// The address of the pointer to the garbage collector.
     pub gc_heap: Option<u64>,
     pub debug_info: Option<DebugInfoLayout>,
+}
+
+impl RuntimeVersion {
+    /// Whether names can be read from this runtime's memory. A later one may turn out to allow it too.
+    pub fn has_known_layout(self) -> bool {
+        (6..=10).contains(&self.major)
+    }
 }
 
 impl Layout {

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
+use clr_symbols::KernelSymbols;
 use clrscope_bpf::{KERNEL_STACK_PATCH, Losses, Programs, SampleHeader, TimerProgram};
 use clrscope_snapshot::Loss;
 use perf_event::Sampler;
@@ -23,6 +24,14 @@ pub struct Ebpf {
 }
 
 impl Ebpf {
+    /// Getting a second handle to a program takes CAP_SYS_ADMIN, so with less this reads kallsyms.
+    pub fn kernel_symbols(&mut self) -> KernelSymbols {
+        match self.programs.kernel_names() {
+            Ok(names) => KernelSymbols::new(move |address| names.find(address)),
+            Err(_) => KernelSymbols::from_kallsyms(),
+        }
+    }
+
     pub fn start(scope: Scope, period_ns: u64, program: TimerProgram) -> Result<Self, clrscope_bpf::Error> {
         // Opening the timers first finds out in microseconds whether we may.
         let mut builder = perf_events::timer(period_ns);

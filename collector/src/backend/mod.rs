@@ -9,6 +9,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::os::fd::RawFd;
 
+use clr_symbols::KernelSymbols;
 use clrscope_bpf::TimerProgram;
 use rustix::io::Errno;
 
@@ -57,18 +58,25 @@ pub trait Backend: Send {
 pub struct Started {
     pub backend: Box<dyn Backend>,
     pub kind: BackendKind,
-    pub sees_kernel: bool,
+    /// `None` if it cannot sample the kernel.
+    pub kernel: Option<KernelSymbols>,
 }
 
 /// Starts the back end that was asked for, or else the best that is allowed.
 pub fn start(wanted: Option<BackendKind>, scope: Scope, period_ns: u64) -> Result<Started, Error> {
     let ebpf = || {
-        let backend = ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample).map_err(explain_ebpf)?;
-        Ok(Started { backend: Box::new(backend), kind: BackendKind::Ebpf, sees_kernel: true })
+        let mut backend = ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample).map_err(explain_ebpf)?;
+        Ok(Started {
+            kernel: Some(backend.kernel_symbols()),
+            backend: Box::new(backend),
+            kind: BackendKind::Ebpf,
+        })
     };
     let perf = || {
-        let backend = perf::Perf::start(scope, period_ns).map_err(explain_perf)?;
-        Ok(Started { kind: BackendKind::Perf, sees_kernel: backend.sees_kernel, backend: Box::new(backend) })
+        // Before the timers start, since the rings would fill meanwhile.
+        let kernel = perf::may_sample_kernel().then(KernelSymbols::from_kallsyms);
+        let backend = perf::Perf::start(scope, period_ns, kernel.is_some()).map_err(explain_perf)?;
+        Ok(Started { backend: Box::new(backend), kind: BackendKind::Perf, kernel })
     };
     match wanted {
         Some(BackendKind::Ebpf) => ebpf(),

@@ -46,7 +46,6 @@ pub struct Perf {
     reported_losses: u64,
     format: Format,
     max_chain_len: usize,
-    pub sees_kernel: bool,
 }
 
 /// One ring for each CPU. They belong to an idle event of our own, so they outlive any thread of the target.
@@ -69,8 +68,12 @@ fn write_to(ring: &Sampler, timer: &Counter) -> io::Result<()> {
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+pub fn may_sample_kernel() -> bool {
+    Builder::new(Software::CPU_CLOCK).include_kernel().build().is_ok()
+}
+
 impl Perf {
-    pub fn start(scope: Scope, period_ns: u64) -> io::Result<Self> {
+    pub fn start(scope: Scope, period_ns: u64, sees_kernel: bool) -> io::Result<Self> {
         let numbers = perf_events::online_cpus()?;
         let (rings, ring_bytes) = rings(&numbers)?;
         let cpu = |(number, ring)| Cpu {
@@ -86,7 +89,6 @@ impl Perf {
         builder
             .sample_regs_user(REGISTER_MASK)
             .sample_stack_user((ring_bytes / 64).clamp(4096, MAX_SLICE_BYTES) as u32);
-        let sees_kernel = builder.clone().include_kernel().build().is_ok();
         let format = builder
             .exclude_kernel(!sees_kernel)
             .exclude_callchain_kernel(!sees_kernel)
@@ -109,7 +111,7 @@ impl Perf {
             }
         }
         let max_chain_len = host::sysctl("kernel/perf_event_max_stack").unwrap_or(127) as usize;
-        Ok(Self { cpus, timers, reported_losses: 0, format, max_chain_len, sees_kernel })
+        Ok(Self { cpus, timers, reported_losses: 0, format, max_chain_len })
     }
 }
 

@@ -10,13 +10,18 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::mpsc;
 
 use super::Backend;
-use crate::raw::{self, Record};
+use crate::raw::{self, Record, RecordKind};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// An empty batch is still sent this often, as the recorder's clock tick.
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// With this many unread, the thread stops reading, and the kernel counts what it then has to drop.
-const MAX_WAITING_BATCHES: usize = 16;
+const MAX_WAITING_BATCHES: usize = 32;
+/// A launch reads more often, since a process's code can be read only while it lives, and most
+/// often just after a process starts, since many live for only milliseconds.
+const LAUNCH_INTERVAL: Duration = Duration::from_millis(15);
+const START_UP_INTERVAL: Duration = Duration::from_millis(2);
+const START_UP: Duration = Duration::from_millis(600);
 
 /// Records in order of time. No later batch has one from before `until`, give or take a few microseconds.
 pub struct Batch {
@@ -31,8 +36,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads every `interval` until the process `pid` exits.
-    pub fn spawn(backend: Box<dyn Backend>, interval: Duration, pid: u32) -> io::Result<Self> {
+    /// Reads until the process `pid` exits.
+    pub fn spawn(backend: Box<dyn Backend>, pid: u32, is_launch: bool) -> io::Result<Self> {
         let exit = match Pid::from_raw(pid.cast_signed()).map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
             Some(Err(Errno::SRCH)) | None => io::pipe()?.0.into(),
             Some(exit) => exit?,
@@ -41,7 +46,7 @@ impl Reader {
         let (stopped, stop) = io::pipe()?;
         std::thread::Builder::new()
             .name("reader".into())
-            .spawn(move || read(backend, interval, [stopped.into(), exit], sender))?;
+            .spawn(move || read(backend, is_launch, [stopped.into(), exit], sender))?;
         Ok(Self { batches, stop: Some(stop) })
     }
 
@@ -53,25 +58,29 @@ impl Reader {
 
 /// Stops once either of `endings` is readable or closed.
 #[allow(unsafe_code, reason = "perf-event2 gives only raw descriptors")]
-fn read(
-    mut backend: Box<dyn Backend>,
-    interval: Duration,
-    endings: [OwnedFd; 2],
-    sender: mpsc::Sender<Batch>,
-) {
+fn read(mut backend: Box<dyn Backend>, is_launch: bool, endings: [OwnedFd; 2], sender: mpsc::Sender<Batch>) {
     let descriptors = endings.iter().map(AsRawFd::as_raw_fd).chain(backend.wakeups());
     // SAFETY: `endings` and `backend` own these descriptors, and outlive the loop that polls them.
     let borrowed = descriptors.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
     let mut polled: Vec<_> =
         borrowed.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
-    let timeout = Timespec::try_from(interval).ok();
+    let mut last_exec = Instant::now();
     let (mut records, mut last_tidy, mut last_sent) = (Vec::<Record>::new(), Instant::now(), Instant::now());
     let mut is_last = false;
     while !is_last {
+        let interval = match (is_launch, last_exec.elapsed() < START_UP) {
+            (true, true) => START_UP_INTERVAL,
+            (true, false) => LAUNCH_INTERVAL,
+            (false, _) => HEARTBEAT,
+        };
+        let timeout = Timespec::try_from(interval).ok();
         is_last = poll(&mut polled, timeout.as_ref()).is_ok()
             && polled[..endings.len()].iter().any(|ending| !ending.revents().is_empty());
         let until = raw::now();
         backend.drain(&mut records);
+        if records.iter().any(|record| matches!(record.kind, RecordKind::Exec { .. })) {
+            last_exec = Instant::now();
+        }
         if is_last || last_tidy.elapsed() >= TIDY_INTERVAL {
             backend.tidy(&mut records);
             last_tidy = Instant::now();

@@ -20,11 +20,19 @@ const PATIENCE_NS: u64 = 5_000_000_000;
 
 pub type Updates = mpsc::Sender<(u64, Update)>;
 
+/// How much a process depends on its session.
+pub struct Needs {
+    /// Whether what the session has not listed can be looked up in memory.
+    pub memory_serves: bool,
+    pub wants_rundown: bool,
+}
+
 /// One process's session, as the recorder sees it. Dropping it stops the session.
 pub struct NameFeed {
     stop: watch::Sender<()>,
     /// Read when the rundown is due, so it can be called off until then.
     wants_rundown: Arc<AtomicBool>,
+    memory_serves: bool,
     opened_at: u64,
     live_since: Option<u64>,
     newest_event: u64,
@@ -38,16 +46,25 @@ impl NameFeed {
         key: u64,
         updates: Updates,
         age: Duration,
-        wants_rundown: bool,
+        Needs { memory_serves, wants_rundown }: Needs,
     ) -> Self {
         let (stop, stopped) = watch::channel(());
         let wants_rundown = Arc::new(AtomicBool::new(wants_rundown));
         tokio::spawn(
-            NameSession { port, key, updates, age, wants_rundown: wants_rundown.clone() }.run(stopped),
+            NameSession {
+                port,
+                key,
+                updates,
+                age,
+                can_wait: memory_serves,
+                wants_rundown: wants_rundown.clone(),
+            }
+            .run(stopped),
         );
         Self {
             stop,
             wants_rundown,
+            memory_serves,
             opened_at: crate::raw::now(),
             live_since: None,
             newest_event: 0,
@@ -74,10 +91,12 @@ impl NameFeed {
 
     /// The time up to which every event has arrived.
     pub fn complete_until(&self, now: u64) -> u64 {
-        match (self.has_ended, self.is_catching_up && now < self.opened_at + PATIENCE_NS) {
-            (true, _) => u64::MAX,
-            (false, true) => 0,
-            (false, false) => self.newest_event.max(now.saturating_sub(EVENT_DELAY_NS)),
+        if self.has_ended || (self.memory_serves && self.live_since.is_none()) {
+            u64::MAX
+        } else if !self.memory_serves && self.is_catching_up && now < self.opened_at + PATIENCE_NS {
+            0
+        } else {
+            self.newest_event.max(now.saturating_sub(EVENT_DELAY_NS))
         }
     }
 

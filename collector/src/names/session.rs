@@ -45,6 +45,8 @@ pub struct NameSession {
     pub updates: mpsc::Sender<(u64, Update)>,
     /// How long the runtime has been loaded.
     pub age: Duration,
+    /// A session slows a runtime's start-up, so one that is not needed yet waits until that is over.
+    pub can_wait: bool,
     pub wants_rundown: Arc<AtomicBool>,
 }
 
@@ -88,6 +90,9 @@ impl NameSession {
     }
 
     async fn start(&self, loaded_at: Instant) -> Result<Session<UnixStream>, String> {
+        if self.can_wait {
+            sleep_until(loaded_at + SETTLED_AFTER).await;
+        }
         let keywords = events::JIT_KEYWORD | events::LOADER_KEYWORD;
         let providers = [Provider { name: events::RUNTIME_PROVIDER, keywords, level: events::VERBOSE }];
         let config = SessionConfig { buffer_mb: LIVE_BUFFER_MB, providers: &providers, rundown_keywords: 0 };

@@ -28,7 +28,7 @@ pub struct Subject<'a> {
 #[derive(Default)]
 pub struct Stacks {
     pub mirrors: Mirrors,
-    kernel: KernelSymbols,
+    kernel: Option<KernelSymbols>,
     kernel_frames: FxHashMap<CodeAddress, FrameId>,
     /// The current sample's frames, leaf first.
     frames: Vec<FrameId>,
@@ -37,6 +37,10 @@ pub struct Stacks {
 }
 
 impl Stacks {
+    pub fn new(kernel: Option<KernelSymbols>) -> Self {
+        Self { kernel, ..Self::default() }
+    }
+
     /// The stack of the sample last applied to its mirror, or `None` if it must wait for events.
     pub fn stack_of(
         &mut self,
@@ -88,13 +92,11 @@ impl Stacks {
     }
 
     fn add_kernel_frames(&mut self, addresses: &[u64], writer: &mut Writer<impl Write>) {
+        let Some(kernel) = &self.kernel else { return };
         for (depth, &value) in addresses.iter().enumerate() {
             let at = CodeAddress { value, is_return: depth > 0 };
             self.frames.push(
-                *self
-                    .kernel_frames
-                    .entry(at)
-                    .or_insert_with(|| write_place(writer, &self.kernel.locate(at)).1),
+                *self.kernel_frames.entry(at).or_insert_with(|| write_place(writer, &kernel.locate(at)).1),
             );
         }
     }
