@@ -46,6 +46,8 @@ struct capture {
 };
 
 const volatile u32 wake_recorder_at_bytes = 0;
+// Spares an attach the lookup in the table of targets.
+const volatile u32 only_pid = 0;
 
 MAP(outboxes, MAP_PERCPU_ARRAY, u32, struct outbox, 1);
 MAP(mirrors, MAP_ARRAY, u32, struct mirror, 1);
@@ -54,27 +56,25 @@ struct {
 	int (*max_entries)[PAGE_BYTES];
 } samples SEC(".maps");
 
-// Each step is a bijection, so a change to one word always changes the hash. The byte swap stands
-// in for the rotation that eBPF lacks.
-INLINE u64 mix(u64 state, u64 word, u64 multiplier)
+// Unrelated 31-bit numbers, which the compiler works out and fits into instructions.
+INLINE u64 key(u64 position)
 {
-	return __builtin_bswap64((state ^ word) * multiplier);
+	u64 mixed = (position + 1) * 0x9E3779B97F4A7C15;
+	return (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 >> 33 | 1;
 }
 
+// The NH hash of UMAC, cut to 64 bits. It takes one multiplication for two words, and none waits
+// for another. Only the top bits of a word can go unnoticed, and addresses do not use those.
 static __attribute__((noinline)) u64 hash_block(const u64 *words, u64 salt)
 {
-	u64 a = salt + 1, b = 2, c = 3, d = 4, multiplier = 0x9E3779B97F4A7C15;
-	OPAQUE(multiplier);
+	u64 sum = salt;
 #pragma unroll
-	for (u32 i = 0; i < BLOCK_BYTES / 8; i += 4) {
-		a = mix(a, words[i], multiplier);
-		b = mix(b, words[i + 1], multiplier);
-		c = mix(c, words[i + 2], multiplier);
-		d = mix(d, words[i + 3], multiplier);
-		// Interleaves the lanes, which keeps the multiplier busy and the lanes in registers.
-		asm volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d) : : "memory");
+	for (u32 i = 0; i < BLOCK_BYTES / 8; i += 2) {
+		sum += (words[i] + key(i)) * (words[i + 1] + key(i + 1));
+		// Keeps clang from loading everything first and spilling it.
+		asm volatile("" : "+r"(sum) : : "memory");
 	}
-	return mix(mix(mix(mix(0, a, multiplier), b, multiplier), c, multiplier), d, multiplier);
+	return sum;
 }
 
 INLINE void send(struct capture *capture)
@@ -89,7 +89,7 @@ INLINE void send(struct capture *capture)
 	u64 wake = ringbuf_query(&samples, RINGBUF_AVAILABLE_DATA) > wake_recorder_at_bytes;
 	if (ringbuf_output(&samples, out, sizeof(struct sample) + used, wake ? RINGBUF_FORCE_WAKEUP : RINGBUF_NO_WAKEUP)) {
 		// The recorder's mirror now lacks blocks that we have hashes of, so void them all.
-		capture->mirror->salt++;
+		capture->mirror->salt += 0x9E3779B97F4A7C15;
 		out->failed = 1;
 		count_loss(LOST_BUFFER_FULL);
 	}
@@ -228,7 +228,7 @@ SEC("perf_event")
 int take_sample(struct registers *interrupted)
 {
 	u32 pid = current_pid(), zero = 0;
-	if (!(target_flags(pid) & TARGET_SAMPLE))
+	if (only_pid ? pid != only_pid : !(target_flags(pid) & TARGET_SAMPLE))
 		return 0;
 	u32 tid = current_tid(), mirror = current_cpu() * MIRRORS_PER_CPU + tid % MIRRORS_PER_CPU;
 	struct capture capture = { map_lookup(&outboxes, &zero), map_lookup(&mirrors, &mirror) };

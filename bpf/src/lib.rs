@@ -47,7 +47,6 @@ pub struct Losses {
     pub too_many_processes: u64,
 }
 
-const TARGET_SAMPLE: u32 = 1;
 const TARGET_FOLLOW_CHILDREN: u32 = 2;
 
 /// The loaded programs and their maps.
@@ -59,12 +58,14 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Creates the maps. No process is a target yet.
-    pub fn load() -> Result<Self, Error> {
+    /// Creates the maps. With no `only_pid` to sample, no process is a target yet.
+    pub fn load(only_pid: Option<u32>) -> Result<Self, Error> {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
         let ring_bytes = (cpus << 19).next_power_of_two().clamp(2 << 20, 8 << 20);
         let pid_namespace = std::fs::metadata("/proc/self/ns/pid")?.ino() as u32;
+        let only_pid = only_pid.unwrap_or(0);
         let mut object = EbpfLoader::new()
+            .override_global("only_pid", &only_pid, true)
             .override_global("recorder_pid_namespace", &pid_namespace, true)
             .override_global("wake_recorder_at_bytes", &(ring_bytes / 4), true)
             .map_max_entries("samples", ring_bytes)
@@ -105,11 +106,6 @@ impl Programs {
             program: RawTracePoint::from_program_info(program.info()?, "name_kernel_address".into())?,
             result,
         })
-    }
-
-    /// Samples one process.
-    pub fn sample_process(&mut self, pid: u32) -> Result<(), Error> {
-        Ok(self.targets.insert(pid, TARGET_SAMPLE, 0)?)
     }
 
     /// Samples every process that `pid` starts from now on, and their descendants.

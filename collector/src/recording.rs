@@ -119,7 +119,7 @@ impl Recording {
             return Err(Error::RateTooHigh { asked: options.frequency, limit });
         }
         let Started { backend, kind, kernel } = backend::start(options.backend, scope, period_ns(&options))?;
-        let pid = if let Scope::Process(pid) = scope { pid } else { 0 };
+        let pid = scope.pid().unwrap_or(0);
         Ok(Self { backend, plan: Plan { options, kind, kernel, pid, launch: None } })
     }
 

@@ -10,10 +10,10 @@ use nix::sys::signal::Signal;
 
 use crate::{CLRSCOPE, median, perf_record, start_perf, verdict};
 
-const ROUNDS: usize = 15;
-const WINDOW: Duration = Duration::from_secs(1);
+const ROUNDS: usize = 41;
+const WINDOW: Duration = Duration::from_millis(300);
 /// Lets the work that an attach sets off, such as tiering, die down.
-const SETTLE: Duration = Duration::from_millis(400);
+const SETTLE: Duration = Duration::from_millis(300);
 
 /// The percentage of the window that the target lost to gaps.
 fn window(target: &mut Target) -> f64 {

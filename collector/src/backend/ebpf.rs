@@ -39,11 +39,10 @@ impl Ebpf {
         let open = |cpu| builder.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
         let mut timers: Vec<_> =
             perf_events::online_cpus()?.into_iter().map(open).collect::<Result<_, _>>()?;
-        let mut programs = Programs::load()?;
+        let mut programs = Programs::load(scope.pid())?;
         let program = programs.timer_program(program)?;
-        match scope {
-            Scope::Process(pid) => programs.sample_process(pid)?,
-            Scope::Children => programs.sample_descendants(std::process::id())?,
+        if let Scope::Children = scope {
+            programs.sample_descendants(std::process::id())?;
         }
         for timer in &mut timers {
             timer.set_bpf(program)?;

@@ -40,6 +40,12 @@ pub enum Scope {
     Children,
 }
 
+impl Scope {
+    pub fn pid(self) -> Option<u32> {
+        if let Self::Process(pid) = self { Some(pid) } else { None }
+    }
+}
+
 /// A running source of records.
 pub trait Backend: Send {
     /// Descriptors that become readable when a ring is filling up.
