@@ -25,7 +25,7 @@ pub fn filters(input: &Input) -> Filters {
 }
 
 pub fn warn(message: &str) {
-    eprintln!("{} {}", style("warning:").for_stderr().yellow().bold(), clrscope_analysis::printable(message));
+    say!("{} {}", style("warning:").for_stderr().yellow().bold(), clrscope_analysis::printable(message));
 }
 
 pub fn profile(input: &Input) -> Result<Profile> {

@@ -1,5 +1,13 @@
 //! The `clrscope` command. Results go to standard output, and everything else to standard error.
 
+/// Like `eprintln!`, but a closed terminal or pipe does not end a recording.
+macro_rules! say {
+    ($($arguments:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($arguments)*);
+    }};
+}
+
 mod args;
 mod doctor;
 mod export;
@@ -20,7 +28,7 @@ use console::style;
 
 /// Prints an error. Its text may quote a name that the target chose.
 fn complain(error: &anyhow::Error) {
-    eprintln!(
+    say!(
         "{} {}",
         style("error:").for_stderr().red().bold(),
         clrscope_analysis::printable(&format!("{error:#}"))

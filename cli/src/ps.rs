@@ -16,10 +16,10 @@ pub fn run() -> Result<()> {
         })
     })?;
     if listing.processes.is_empty() {
-        eprintln!("No .NET process was found.");
+        say!("No .NET process was found.");
     }
     if listing.unreadable > 0 && !rustix::process::geteuid().is_root() {
-        eprintln!(
+        say!(
             "{} processes of other users could not be checked; run with sudo to include them.",
             listing.unreadable
         );

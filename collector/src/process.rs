@@ -49,7 +49,8 @@ pub struct Process {
     pub feed: Option<NameFeed>,
     /// The last batch of samples that its caches were prepared for.
     pub batch: u64,
-    pub is_gone: bool,
+    /// When it was found to have exited.
+    pub gone_at: Option<u64>,
     row: snapshot::Process,
     has_row: bool,
     threads: FxHashMap<u32, Thread>,
@@ -71,7 +72,7 @@ impl Process {
             sites: Sites::default(),
             feed: None,
             batch: 0,
-            is_gone: false,
+            gone_at: None,
             has_row: false,
             threads: FxHashMap::default(),
             cpu: CpuTimes::default(),
@@ -119,6 +120,12 @@ impl Process {
         true
     }
 
+    /// Takes the mappings that exist now, as of `time`. Returns true if that shows the process to be .NET.
+    pub fn read_mappings(&mut self, time: u64) -> bool {
+        let entries = self.target.read_mappings().into_iter().flatten().filter(|entry| entry.is_executable);
+        entries.fold(false, |is_dotnet, entry| self.map(time, entry.range, entry.mapping) | is_dotnet)
+    }
+
     fn is_too_large_for_rundown(&self) -> bool {
         self.memory_serves && self.generated_code_bytes > MAX_RUNDOWN_CODE_BYTES
     }
@@ -153,11 +160,11 @@ impl Process {
 
     /// Reads the kernel's account, and returns the system time since the last reading.
     pub fn read_cpu(&mut self) -> u64 {
-        let Some(stat) = self.target.stat() else {
-            self.is_gone = true;
-            return 0;
-        };
-        self.is_gone = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
+        let stat = self.target.stat();
+        if stat.as_ref().is_none_or(|stat| matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1) {
+            self.gone_at.get_or_insert_with(crate::raw::now);
+        }
+        let Some(stat) = stat else { return 0 };
         let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
         let now = CpuTimes { user_ns: stat.utime * tick_ns, system_ns: stat.stime * tick_ns };
         let before = std::mem::replace(&mut self.cpu, now);

@@ -81,11 +81,9 @@ impl Processes {
     pub fn attach(&mut self, pid: u32) -> Shared {
         let shared = self.add_image(pid, None, String::new());
         let mut process = shared.borrow_mut();
-        let target = process.target.clone();
-        for entry in target.read_mappings().into_iter().flatten().filter(|entry| entry.is_executable) {
-            process.map(0, entry.range, entry.mapping);
-        }
-        self.open_feed(&mut process, target.age().unwrap_or_default());
+        process.read_mappings(0);
+        let age = process.target.age().unwrap_or_default();
+        self.open_feed(&mut process, age);
         drop(process);
         shared
     }
@@ -116,9 +114,18 @@ impl Processes {
         }
     }
 
-    /// Drops the processes that were found gone at the sweep before, and have nothing pending.
-    pub fn sweep(&mut self) {
+    /// Makes up for news of mappings that was lost before `time`.
+    pub fn reread_mappings(&self, time: u64) {
+        for mut process in self.by_pid.values().map(|process| process.borrow_mut()) {
+            if process.read_mappings(time) {
+                self.open_feed(&mut process, Duration::ZERO);
+            }
+        }
+    }
+
+    /// Drops the processes that have nothing pending, given that all records up to `time` are in.
+    pub fn sweep(&mut self, time: u64) {
         self.by_key.retain(|_, process| Rc::strong_count(process) > 1);
-        self.by_pid.retain(|_, process| !process.borrow().is_gone);
+        self.by_pid.retain(|_, process| process.borrow().gone_at.is_none_or(|gone_at| gone_at > time));
     }
 }

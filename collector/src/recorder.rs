@@ -81,19 +81,30 @@ impl<W: Write> Recorder<W> {
         time.min(self.end).saturating_sub(self.start) / 1000
     }
 
-    pub fn take_batch(&mut self, batch: Batch) -> io::Result<()> {
-        batch.records.into_iter().for_each(|record| self.take_record(record));
+    pub fn take_batch(&mut self, Batch { records, until }: Batch) -> io::Result<()> {
+        // With perf events, samples and mappings share a ring.
+        let is_lost_news = |record: &Record| {
+            matches!(record.kind, RecordKind::Lost(Loss::ProcessEventsLost | Loss::BufferFull, 1..))
+        };
+        let may_lack_mappings = records.iter().any(is_lost_news);
+        records.into_iter().for_each(|record| self.take_record(record));
+        if may_lack_mappings && self.end == u64::MAX {
+            self.processes.reread_mappings(self.oldest_waiting().unwrap_or(until));
+        }
         self.unwind_waiting(false)?;
-        if batch.until.saturating_sub(self.last_flush.max(self.start)) >= FLUSH_INTERVAL_NS {
-            self.last_flush = batch.until;
-            self.processes.sweep();
-            self.processes.all().for_each(|process| process.borrow_mut().sweep_threads());
+        if until.saturating_sub(self.last_flush.max(self.start)) >= FLUSH_INTERVAL_NS {
+            self.last_flush = until;
             self.account();
             self.write_accounts();
-            self.writer
-                .flush(self.micros(self.waiting.front().map_or(batch.until, |waiting| waiting.time)))?;
+            self.processes.sweep(until);
+            self.processes.all().for_each(|process| process.borrow_mut().sweep_threads());
+            self.writer.flush(self.micros(self.oldest_waiting().unwrap_or(until)))?;
         }
         Ok(())
+    }
+
+    fn oldest_waiting(&self) -> Option<u64> {
+        self.waiting.front().map(|waiting| waiting.time)
     }
 
     fn take_record(&mut self, Record { time, pid, tid, kind }: Record) {
@@ -137,7 +148,7 @@ impl<W: Write> Recorder<W> {
         let mut process = process.borrow_mut();
         match &update {
             Update::Dropped(count) => self.writer.lost(Loss::RuntimeEventsLost, *count),
-            Update::Ended(Some(reason)) if !process.is_gone => {
+            Update::Ended(Some(reason)) if process.gone_at.is_none() => {
                 let outcome = match process.space.memory_obstacle() {
                     None => "Names were read from its memory instead".to_owned(),
                     Some(obstacle) => format!("Its compiled methods may be unknown, since {obstacle}"),

@@ -141,7 +141,7 @@ fn record(recording: Recording, sink: &mut Sink, stopper: &Stopper, mut line: Pr
 
 fn wait_for(mut child: Child) -> Result<u8> {
     if child.try_wait()?.is_none() {
-        eprintln!(
+        say!(
             "\nThe recording is over. Waiting for the program (pid {}) to exit; Ctrl-C interrupts it.",
             child.id()
         );
@@ -158,7 +158,7 @@ fn summarise(sink: Sink, may_use_stdout: bool) -> Result<()> {
     let mut text = Vec::new();
     report::write_summary(&mut text, &profile, false)?;
     report::write_hot_spots(&mut text, &profile, TOP_METHODS)?;
-    eprintln!();
+    say!("");
     if may_use_stdout {
         io::stdout().write_all(&text)?
     } else {
@@ -167,8 +167,8 @@ fn summarise(sink: Sink, may_use_stdout: bool) -> Result<()> {
     if let Some(path) = path {
         let quoted = |path: &Path| printable(&shlex::try_quote(&path.to_string_lossy()).unwrap_or_default());
         let (file, graph) = (quoted(&path), quoted(&path.with_extension("svg")));
-        eprintln!("\nSaved {file} ({}). Next:", DecimalBytes(saved.metadata()?.len()));
-        eprintln!("  clrscope report {file} --tree\n  clrscope export {file} --format svg -o {graph}");
+        say!("\nSaved {file} ({}). Next:", DecimalBytes(saved.metadata()?.len()));
+        say!("  clrscope report {file} --tree\n  clrscope export {file} --format svg -o {graph}");
     }
     Ok(())
 }

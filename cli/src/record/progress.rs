@@ -37,7 +37,7 @@ impl ProgressLine {
                 let until = self.duration.map_or("until it exits".to_owned(), |duration| {
                     format!("for {}", humantime::format_duration(duration))
                 });
-                eprintln!("Recording {} with {backend} {until}. Ctrl-C stops early.", printable(target));
+                say!("Recording {} with {backend} {until}. Ctrl-C stops early.", printable(target));
             }
             Progress::Running { elapsed, samples } => {
                 let text = format!("{:.1} s, {} samples", elapsed.as_secs_f64(), HumanCount(samples));

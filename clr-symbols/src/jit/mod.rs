@@ -170,12 +170,11 @@ impl GeneratedCode {
         {
             return place;
         }
-        if let Some(body) =
-            context.sources.perf_map.then(|| self.listed.body_at(address, time, context)).flatten()
-        {
+        let indexed = context.runtime.and_then(|runtime| runtime.find(address));
+        let may_be_listed = context.sources.perf_map && !matches!(indexed, Some(Found::Stub));
+        if let Some(body) = may_be_listed.then(|| self.listed.body_at(address, time, context)).flatten() {
             return body.locate(at, false, &mut self.modules, context);
         }
-        let indexed = context.runtime.and_then(|runtime| runtime.find(address));
         if matches!(indexed, Some(Found::Stub)) || (indexed.is_none() && self.events_are_complete) {
             return Place { provisional: indexed.is_none(), ..without_name(Name::stub(), at, context) };
         }
