@@ -24,6 +24,7 @@ enum {
 	MAX_LINKS_FOLLOWED = 4096,
 	// A record is sent once its patches pass this, so one more page always fits.
 	SEND_AT_BYTES = 24 * 1024,
+	CHECK_RING_EVERY_BYTES = 16 * 1024,
 };
 
 struct outbox {
@@ -31,7 +32,7 @@ struct outbox {
 	u8 patches[SEND_AT_BYTES + sizeof(struct patch) + PAGE_BYTES];
 	struct link links[LINKS_PER_BLOCK];
 	// Loop state lives here, not on the stack, so that the verifier need not trace its values.
-	u32 used, failed, links_kept;
+	u32 used, failed, links_kept, sent_since_check;
 	u64 next_address, next_offset, end_address, frame_pointer;
 };
 
@@ -65,7 +66,7 @@ INLINE u64 key(u64 position)
 
 // The NH hash of UMAC, cut to 64 bits. It takes one multiplication for two words, and none waits
 // for another. Only the top bits of a word can go unnoticed, and addresses do not use those.
-static __attribute__((noinline)) u64 hash_block(const u64 *words, u64 salt)
+INLINE u64 hash_block(const u64 *words, u64 salt)
 {
 	u64 sum = salt;
 #pragma unroll
@@ -86,7 +87,12 @@ INLINE void send(struct capture *capture)
 	if (out->failed || used > sizeof(out->patches))
 		return;
 	// The recorder polls; it is woken only when the ring is filling up.
-	u64 wake = ringbuf_query(&samples, RINGBUF_AVAILABLE_DATA) > wake_recorder_at_bytes;
+	u64 wake = 0;
+	out->sent_since_check += sizeof(struct sample) + used;
+	if (out->sent_since_check > CHECK_RING_EVERY_BYTES) {
+		out->sent_since_check = 0;
+		wake = ringbuf_query(&samples, RINGBUF_AVAILABLE_DATA) > wake_recorder_at_bytes;
+	}
 	if (ringbuf_output(&samples, out, sizeof(struct sample) + used, wake ? RINGBUF_FORCE_WAKEUP : RINGBUF_NO_WAKEUP)) {
 		// The recorder's mirror now lacks blocks that we have hashes of, so void them all.
 		capture->mirror->salt += 0x9E3779B97F4A7C15;
@@ -109,6 +115,7 @@ INLINE struct patch *next_patch(struct capture *capture)
 INLINE void keep_changes(struct capture *capture, struct patch *patch, u32 offset, u32 length)
 {
 	u32 changed = 0;
+#pragma nounroll
 	for (u32 at = 0; at < PAGE_BYTES; at += BLOCK_BYTES) {
 		OPAQUE(length);
 		if (at >= length)
@@ -223,6 +230,14 @@ INLINE void copy_kernel_stack(struct capture *capture, void *context)
 	}
 }
 
+// Plain loads are several times faster than the helper that copies kernel memory.
+INLINE void copy_registers(struct registers *to, const volatile u64 *from)
+{
+#pragma unroll
+	for (u32 i = 0; i < sizeof(*to) / sizeof(u64); i++)
+		((u64 *)to)[i] = from[i];
+}
+
 // Returning 0 keeps the sample out of the perf event's own buffer.
 SEC("perf_event")
 int take_sample(struct registers *interrupted)
@@ -248,7 +263,7 @@ int take_sample(struct registers *interrupted)
 	struct task_struct *task = current_task();
 	if (task->mm && !(task->flags & PF_IO_WORKER)) {
 		sample->flags |= SAMPLE_HAS_USER_STACK;
-		read_kernel(&sample->registers, sizeof(sample->registers), user_registers_of(task));
+		copy_registers(&sample->registers, user_registers_of(task));
 		copy_user_stack(&capture, task);
 	}
 	u64 code_segment = interrupted->cs;

@@ -10,18 +10,23 @@ use nix::sys::signal::Signal;
 
 use crate::{CLRSCOPE, median, perf_record, start_perf, verdict};
 
-const ROUNDS: usize = 41;
-const WINDOW: Duration = Duration::from_millis(300);
+const ROUNDS: usize = 31;
+/// The median of many short windows shuts out the rare long gaps that the machine itself causes.
+const WINDOWS: usize = 13;
+const WINDOW: Duration = Duration::from_millis(40);
 /// Lets the work that an attach sets off, such as tiering, die down.
 const SETTLE: Duration = Duration::from_millis(300);
 
-/// The percentage of the window that the target lost to gaps.
+/// The percentage of its time that the target lost to gaps.
 fn window(target: &mut Target) -> f64 {
     std::thread::sleep(SETTLE);
     target.gaps();
-    std::thread::sleep(WINDOW);
-    let [taken, _, elapsed] = target.gaps();
-    100.0 * taken / elapsed
+    let measure = |_| {
+        std::thread::sleep(WINDOW);
+        let [taken, _, elapsed] = target.gaps();
+        100.0 * taken / elapsed
+    };
+    median((0..WINDOWS).map(measure).collect())
 }
 
 fn under_clrscope(target: &mut Target, backend: &str) -> f64 {
@@ -64,9 +69,9 @@ pub fn run() {
     let medians: [f64; 7] =
         std::array::from_fn(|index| median(rounds.iter().map(|round| round[index]).collect()));
     let added = medians.map(|taken| taken - medians[0]);
-    println!("  {:32} {:6.2}%, which is taken off the rest", profilers[0].0, medians[0]);
+    println!("  {:32} {:6.3}%, which is taken off the rest", profilers[0].0, medians[0]);
     for ((name, _), added) in profilers.iter().zip(added).skip(1) {
-        println!("  {name:32} {added:6.2}%");
+        println!("  {name:32} {added:6.3}%");
     }
     verdict("clrscope / perf", added[2] / added[4].min(added[5]), 1.0);
     verdict("clrscope / EventPipe", added[2] / added[6], 0.1);
