@@ -10,8 +10,11 @@ use crate::assembly::Assembly;
 use crate::native::Library;
 use crate::target::OpenFile;
 
+/// A file's identity, and an offset in it.
+type Key = ([u64; 4], u64);
+
 /// Holds a parsed file only while some process does.
-struct Shared<T>(RefCell<FxHashMap<([u64; 4], u64), Weak<T>>>);
+struct Shared<T>(RefCell<FxHashMap<Key, Weak<T>>>);
 
 impl<T> Default for Shared<T> {
     fn default() -> Self {

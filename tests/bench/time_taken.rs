@@ -17,6 +17,8 @@ const WINDOW: Duration = Duration::from_millis(40);
 /// Lets the work that an attach sets off, such as tiering, die down.
 const SETTLE: Duration = Duration::from_millis(300);
 
+type Measure = fn(&mut Target) -> f64;
+
 /// The percentage of its time that the target lost to gaps.
 fn window(target: &mut Target) -> f64 {
     std::thread::sleep(SETTLE);
@@ -53,7 +55,7 @@ fn under_event_pipe(target: &mut Target) -> f64 {
 pub fn run() {
     println!("Time taken from a busy thread at 999 Hz, with 200 threads parked (median of {ROUNDS} rounds)");
     let mut target = Target::start(&mut scenario(10, "gaps"));
-    let profilers: [(&str, fn(&mut Target) -> f64); 7] = [
+    let profilers: [(&str, Measure); 7] = [
         ("no profiler", window),
         ("empty eBPF program (the floor)", |target| {
             let _running = clrscope_collector::run_empty_program(1_000_000_000 / 999).unwrap();

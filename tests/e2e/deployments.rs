@@ -91,7 +91,7 @@ fn a_read_only_temp_folder_leaves_names_to_memory() {
 fn the_recorder_works_from_inside_a_pid_namespace() {
     let snapshot = Snapshot::new(CLRSCOPE);
     let command = CLRSCOPE.launch_command(
-        &scenario(9, "child").arg("0").env("TMPDIR", snapshot.folder.path()),
+        scenario(9, "child").arg("0").env("TMPDIR", snapshot.folder.path()),
         EBPF,
         &snapshot.path(),
     );

@@ -33,7 +33,7 @@ fn the_csharp_compiler() {
 fn msbuild_and_the_processes_that_it_starts() {
     let folder = tempfile::tempdir().unwrap();
     let snapshot = CLRSCOPE.launch(
-        &programs::build_command("Scenarios", 10, folder.path())
+        programs::build_command("Scenarios", 10, folder.path())
             .unwrap()
             .env("TreatWarningsAsErrors", "false"),
         EBPF,

@@ -42,7 +42,7 @@ impl Metadata {
             Some(source) => self.state_machine_starter(*types.last()?, &source),
             None => Some(method).filter(|_| !path.is_generated()),
         };
-        Some((path.to_csharp(), declared.and_then(|method| self.parameters(method)).unwrap_or_default()))
+        Some((path.into_csharp(), declared.and_then(|method| self.parameters(method)).unwrap_or_default()))
     }
 
     fn owner(&self, method: u32) -> Option<u32> {

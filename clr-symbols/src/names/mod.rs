@@ -95,7 +95,7 @@ impl MethodPath {
         state_machine_source(&self.types.last()?.name)
     }
 
-    pub fn to_csharp(mut self) -> String {
+    pub fn into_csharp(mut self) -> String {
         let mut member = None;
         if let Some(source) = self.state_machine_source() {
             let generics = self.types.pop().unwrap_or_default().generics;

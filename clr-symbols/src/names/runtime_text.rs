@@ -85,7 +85,7 @@ pub fn method(type_name: &str, name: &str, signature: &str) -> Name {
         method: Part { name: name.to_owned(), generics: Vec::new() },
     };
     let parameters = if path.is_generated() { String::new() } else { parameters(signature) };
-    Name { parameters, ..Name::new(path.to_csharp(), FunctionKind::Managed) }
+    Name { parameters, ..Name::new(path.into_csharp(), FunctionKind::Managed) }
 }
 
 /// The name and tier in a perf map or jitdump entry.
