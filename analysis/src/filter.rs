@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use clrscope_snapshot::{Sample, Tables, Thread};
+use clrscope_snapshot::{Tables, Thread};
 use wildmatch::WildMatch;
 
+use crate::activity::Activity;
+
 /// Which samples to keep. The default keeps all.
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Filters {
     /// Since the start of the recording.
     pub from: Option<Duration>,
@@ -14,18 +16,30 @@ pub struct Filters {
     pub to: Option<Duration>,
     /// A pid, or a glob for a process's name.
     pub process: Option<String>,
-    /// A thread id, or a glob for a thread's name.
-    pub thread: Option<String>,
+    /// The start of a container's id.
+    pub container: Option<String>,
+    /// Thread ids, or globs for threads' names. None keeps all.
+    pub threads: Vec<String>,
+    /// None keeps all but idle time.
+    pub activities: Vec<Activity>,
+    /// A glob for a request's path, route or trace id, or `#` and its number.
+    pub request: Option<String>,
+    /// A glob for the type, path, peer or command of an event. Samples pass regardless.
+    pub name: Option<String>,
     /// A glob for a method anywhere in the stack.
     pub method: Option<String>,
     /// The namespace or type of a method anywhere in the stack.
     pub namespace: Option<String>,
 }
 
-fn matches_id_or_name(pattern: Option<&str>, id: u32, name: &str) -> bool {
-    pattern.is_none_or(|pattern| {
-        pattern.parse() == Ok(id) || WildMatch::new_case_insensitive(pattern).matches(name)
-    })
+pub(crate) fn glob(pattern: &str) -> impl Fn(&str) -> bool + use<> {
+    let glob = WildMatch::new_case_insensitive(pattern);
+    move |text| glob.matches(text)
+}
+
+pub(crate) fn id_or_name_matcher(pattern: &str) -> impl Fn(u32, &str) -> bool + use<> {
+    let (wanted_id, matches) = (pattern.parse().ok(), glob(pattern));
+    move |id, name| wanted_id == Some(id) || matches(name)
 }
 
 /// A pattern may leave out a method's parameters, and any of the namespaces and types before its name.
@@ -47,24 +61,25 @@ pub(crate) fn is_in_namespace(name: &str, namespace: &str) -> bool {
 impl Filters {
     /// Whether any filter is set.
     pub fn is_set(&self) -> bool {
-        self.from.or(self.to).is_some()
-            || self.needs_threads()
-            || self.method.is_some()
-            || self.namespace.is_some()
+        *self != Self::default()
     }
 
-    pub(crate) fn needs_threads(&self) -> bool {
-        self.process.is_some() || self.thread.is_some()
-    }
-
-    pub(crate) fn keeps_time(&self, sample: &Sample) -> bool {
-        let time = Duration::from_micros(sample.time_us);
-        self.from.is_none_or(|from| time >= from) && self.to.is_none_or(|to| time < to)
-    }
-
-    pub(crate) fn keeps_thread(&self, thread: &Thread, tables: &Tables) -> bool {
-        let process = &tables.processes[thread.process as usize];
-        matches_id_or_name(self.process.as_deref(), process.pid, &process.name)
-            && matches_id_or_name(self.thread.as_deref(), thread.tid, &thread.name)
+    pub(crate) fn thread_matcher(&self, tables: &Tables) -> impl Fn(&Thread) -> bool {
+        let is_process = self.process.as_deref().map(id_or_name_matcher);
+        let threads = Vec::from_iter(self.threads.iter().map(|pattern| id_or_name_matcher(pattern)));
+        move |thread| {
+            let process = &tables.processes[thread.process as usize];
+            // A snapshot holds a container's short id, and the user may give the long one.
+            let is_container = |id: &String| {
+                !process.container.is_empty()
+                    && id
+                        .bytes()
+                        .zip(process.container.bytes())
+                        .all(|(given, own)| given.eq_ignore_ascii_case(&own))
+            };
+            is_process.as_ref().is_none_or(|matches| matches(process.pid, &process.name))
+                && self.container.as_ref().is_none_or(is_container)
+                && (threads.is_empty() || threads.iter().any(|matches| matches(thread.tid, &thread.name)))
+        }
     }
 }

@@ -7,6 +7,7 @@ use clrscope_snapshot::Tier;
 
 use crate::methods::MethodId;
 use crate::profile::Profile;
+use crate::snapshot::Snapshot;
 use crate::tree::CallTree;
 
 /// One method's time.
@@ -15,33 +16,33 @@ pub struct HotSpot {
     /// The method.
     pub method: MethodId,
     /// Time in the method itself.
-    pub self_ns: u64,
+    pub own: u64,
     /// Time with the method anywhere in the stack. Recursion counts once.
-    pub total_ns: u64,
+    pub total: u64,
     /// The part of the self time for which it was inlined into a caller.
-    pub inlined_ns: u64,
+    pub inlined: u64,
     /// The self time, by how the running code had been compiled, where that is known.
     pub tiers: BTreeMap<Tier, u64>,
 }
 
 impl HotSpot {
     /// The self time in code that the JIT had not optimised.
-    pub fn unoptimised_ns(&self) -> u64 {
+    pub fn unoptimised(&self) -> u64 {
         [Tier::MinOpts, Tier::Tier0].iter().filter_map(|tier| self.tiers.get(tier)).sum()
     }
 }
 
 /// Every method that has time, the largest self time first.
 pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
-    let Profile { tables, methods, .. } = profile;
+    let Snapshot { tables, methods, .. } = profile.snapshot;
     let mut spots: Vec<_> =
         (0..methods.all().len() as MethodId).map(|method| HotSpot { method, ..HotSpot::default() }).collect();
     let (mut times_on_path, mut path) = (vec![0u32; spots.len()], Vec::<usize>::new());
     for node in &tree.nodes {
         path.drain(node.depth as usize..).for_each(|left| times_on_path[left] -= 1);
         let method = node.method as usize;
-        spots[method].self_ns += node.self_ns;
-        spots[method].total_ns += if times_on_path[method] == 0 { node.total_ns } else { 0 };
+        spots[method].own += node.own;
+        spots[method].total += if times_on_path[method] == 0 { node.total } else { 0 };
         times_on_path[method] += 1;
         path.push(method);
     }
@@ -50,13 +51,13 @@ pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
             &mut spots[method as usize],
             &tables.frames[tables.stacks[weighted.stack.index()].frame.index()],
         );
-        spot.inlined_ns += if leaf.inline_parent.is_some() { weighted.ns } else { 0 };
+        spot.inlined += if leaf.inline_parent.is_some() { weighted.weight } else { 0 };
         match tables.codes[leaf.code.index()].tier {
             Tier::Unknown => {}
-            tier => *spot.tiers.entry(tier).or_default() += weighted.ns,
+            tier => *spot.tiers.entry(tier).or_default() += weighted.weight,
         }
     }
-    spots.retain(|spot| spot.total_ns > 0);
-    spots.sort_unstable_by_key(|spot| (Reverse((spot.self_ns, spot.total_ns)), &methods[spot.method].name));
+    spots.retain(|spot| spot.total > 0);
+    spots.sort_unstable_by_key(|spot| (Reverse((spot.own, spot.total)), &methods[spot.method].name));
     spots
 }

@@ -2,22 +2,42 @@
 //!
 //! It knows nothing but the snapshot. Names there are untrusted, so all that leave here are [`printable`].
 
+#[macro_use]
+mod named;
+
+mod activity;
+mod events;
 pub mod export;
 mod filter;
+mod freezes;
 mod hot_spots;
 mod lines;
+mod measure;
 mod methods;
 mod profile;
 mod quality;
+mod selection;
+mod snapshot;
 mod tree;
+mod vitals;
+mod wall_time;
 
+pub use activity::Activity;
+pub use events::{Group, Row, Summary, Table};
 pub use filter::Filters;
+pub use freezes::{Freeze, freezes};
 pub use hot_spots::{HotSpot, hot_spots};
 pub use lines::{FileTimes, LineTime, line_times};
+pub use measure::{Measure, Unit, accuracy_of, group_of, require};
 pub use methods::{Method, MethodId, Methods, printable};
+pub use named::Named;
 pub use profile::{Profile, Weighted};
 pub use quality::Quality;
+pub use selection::Selection;
+pub use snapshot::{Detail, Snapshot};
 pub use tree::{CallTree, Node};
+pub use vitals::Vitals;
+pub use wall_time::{ThreadKind, Times, WallTime, wakers};
 
 #[cfg(test)]
 mod tests;

@@ -7,14 +7,15 @@ use clrscope_snapshot::SourceFile;
 use crate::filter;
 use crate::methods::MethodId;
 use crate::profile::Profile;
+use crate::snapshot::Snapshot;
 
 /// The time of one line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LineTime {
     /// In the line's own code.
-    pub self_ns: u64,
+    pub own: u64,
     /// In it and all that it calls. Recursion counts once.
-    pub total_ns: u64,
+    pub total: u64,
 }
 
 /// The time of one method in one file.
@@ -29,11 +30,11 @@ pub struct FileTimes<'a> {
 }
 
 /// The lines of each method that matches a glob, the heaviest method first.
-pub fn line_times<'a>(profile: &'a Profile, pattern: &str) -> Vec<FileTimes<'a>> {
-    let Profile { tables, methods, .. } = profile;
+pub fn line_times<'a>(profile: &Profile<'a>, pattern: &str) -> Vec<FileTimes<'a>> {
+    let Snapshot { tables, methods, .. } = profile.snapshot;
     let matches = filter::method_matcher(pattern);
     let wanted: Vec<_> = methods.all().iter().map(|method| matches(&method.name)).collect();
-    let is_relevant = profile.stacks_with(|frame| wanted[methods.of_frame(frame) as usize]);
+    let is_relevant = profile.snapshot.stacks_with(|method| matches(&method.name));
     let mut files = BTreeMap::new();
     for weighted in profile.stacks.iter().filter(|weighted| is_relevant[weighted.stack.index()]) {
         let mut counted = BTreeSet::new();
@@ -50,11 +51,11 @@ pub fn line_times<'a>(profile: &'a Profile, pattern: &str) -> Vec<FileTimes<'a>>
             let times =
                 files.entry(key).or_insert_with(|| FileTimes { method, file, lines: BTreeMap::new() });
             let time = times.lines.entry(line).or_default();
-            time.self_ns += if depth == 0 { weighted.ns } else { 0 };
-            time.total_ns += if counted.insert((key, line)) { weighted.ns } else { 0 };
+            time.own += if depth == 0 { weighted.weight } else { 0 };
+            time.total += if counted.insert((key, line)) { weighted.weight } else { 0 };
         }
     }
     let mut files: Vec<_> = files.into_values().collect();
-    files.sort_by_key(|times| std::cmp::Reverse(times.lines.values().map(|time| time.total_ns).max()));
+    files.sort_by_key(|times| std::cmp::Reverse(times.lines.values().map(|time| time.total).max()));
     files
 }

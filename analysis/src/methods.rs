@@ -24,6 +24,26 @@ pub struct Method {
     pub kind: FunctionKind,
     /// The row of its module.
     pub module: Option<u32>,
+    /// Whether it is managed code from outside the framework and its usual libraries.
+    pub is_user_code: bool,
+}
+
+const FRAMEWORK: [&str; 8] = [
+    "System.",
+    "Microsoft.",
+    "Internal.",
+    "Interop.",
+    "Mono.",
+    "Npgsql.",
+    "Newtonsoft.",
+    "<PrivateImplementationDetails>",
+];
+
+fn is_user_code(function: &Function) -> bool {
+    // A method that was made at run time has no type, and is nobody's own.
+    function.kind() == FunctionKind::Managed
+        && function.name.contains('.')
+        && !FRAMEWORK.iter().any(|prefix| function.name.starts_with(prefix))
 }
 
 /// The methods of a snapshot.
@@ -50,7 +70,12 @@ impl Methods {
                 _ => "",
             };
             *by_name.entry(printable(&[&function.name, suffix].concat())).or_insert_with_key(|name| {
-                methods.push(Method { name: name.clone(), kind: function.kind(), module: function.module });
+                methods.push(Method {
+                    name: name.clone(),
+                    kind: function.kind(),
+                    module: function.module,
+                    is_user_code: is_user_code(function),
+                });
                 methods.len() as MethodId - 1
             })
         };

@@ -1,96 +1,64 @@
-//! A snapshot reduced to a weight for each stack. Its size depends on the stacks, not on the samples.
+//! A selection reduced to a weight for each stack.
 
-use std::io::Read;
+use clrscope_snapshot::StackId;
 
-use clrscope_snapshot::{Ending, Frame, ReadError, Reader, StackId, Tables, ThreadId};
-use rustc_hash::FxHashMap;
+use crate::activity::Activity;
+use crate::measure::Measure;
+use crate::selection::Selection;
+use crate::snapshot::Snapshot;
 
-use crate::filter::{self, Filters};
-use crate::methods::Methods;
-
-/// The samples of one stack.
+/// The samples or events of one stack.
 #[derive(Clone, Copy)]
 pub struct Weighted {
     /// The stack.
     pub stack: StackId,
     /// How many there were.
     pub samples: u64,
-    /// The time that they stand for.
-    pub ns: u64,
+    /// What they stand for, in the measure's unit.
+    pub weight: u64,
 }
 
-/// The samples of a snapshot that pass some filters.
-pub struct Profile {
-    /// The snapshot's tables.
-    pub tables: Tables,
-    /// Whether it was whole.
-    pub ending: Ending,
-    /// Its methods.
-    pub methods: Methods,
-    /// A stack may appear more than once.
+/// The stacks of a snapshot that pass some filters, by one measure.
+pub struct Profile<'a> {
+    /// The snapshot.
+    pub snapshot: &'a Snapshot,
+    /// What the weights are.
+    pub measure: Measure,
+    /// In order of their rows.
     pub stacks: Vec<Weighted>,
 }
 
-impl Profile {
-    /// Reads a snapshot. `amend` may add symbols to its tables before any method is named.
-    pub fn read(
-        input: impl Read,
-        filters: &Filters,
-        amend: impl FnOnce(&mut Tables),
-    ) -> Result<Self, ReadError> {
-        let mut reader = Reader::new(input)?;
-        // A thread may be renamed later in the file, so it can be judged only at the end.
-        let mut sums = FxHashMap::<(ThreadId, StackId), (u64, u64)>::default();
-        let (by_thread, mut total_ns) = (filters.needs_threads(), 0u64);
-        while let Some(samples) = reader.next_samples()? {
-            for sample in samples.iter().filter(|sample| filters.keeps_time(sample)) {
-                // No sum over these weights can overflow if their total does not.
-                total_ns = total_ns.checked_add(sample.weight_ns).ok_or(ReadError::Overflow)?;
-                let sum = sums
-                    .entry((if by_thread { sample.thread } else { ThreadId(0) }, sample.stack))
-                    .or_default();
-                *sum = (sum.0 + 1, sum.1 + sample.weight_ns);
+impl<'a> Profile<'a> {
+    /// Weighs a selection.
+    pub fn new(selection: &Selection<'a>, measure: Measure) -> Self {
+        let snapshot = selection.snapshot;
+        let mut sums = vec![(0, 0); snapshot.tables.stacks.len()];
+        let mut add = |stack: usize, count: u64, weight: u64| {
+            sums[stack] = (sums[stack].0 + count, sums[stack].1 + weight)
+        };
+        match measure.event_kind() {
+            Some(kind) => {
+                for event in selection.events(kind) {
+                    let weight = measure
+                        .amount_of(event)
+                        .unwrap_or_else(|| selection.overlap(event.time_us, event.duration_ns));
+                    event.stack.into_iter().for_each(|stack| add(stack as usize, 1, weight));
+                }
             }
+            None => selection.for_each_sample(|row, sample, weight| {
+                let activity = Activity::of(sample);
+                if selection.shows(activity) && (measure == Measure::Wall || activity == Activity::Running) {
+                    add(sample.stack.index(), *snapshot.counts.get(row).unwrap_or(&1), weight);
+                }
+            }),
         }
-        let (mut tables, ending) = reader.finish();
-        amend(&mut tables);
-        let kept_threads: Vec<_> =
-            tables.threads.iter().map(|thread| filters.keeps_thread(thread, &tables)).collect();
-        let kept = sums.into_iter().filter(|((thread, _), _)| kept_threads[thread.index()]);
-        let stacks = kept.map(|((_, stack), (samples, ns))| Weighted { stack, samples, ns }).collect();
-        let mut profile = Self { methods: Methods::new(&tables), tables, ending, stacks };
-        if let Some(pattern) = &filters.method {
-            profile.keep_stacks_with(filter::method_matcher(pattern));
-        }
-        if let Some(namespace) = &filters.namespace {
-            profile.keep_stacks_with(|name| filter::is_in_namespace(name, namespace));
-        }
-        Ok(profile)
+        let weighted =
+            (0..).zip(sums).map(|(row, (samples, weight))| Weighted { stack: StackId(row), samples, weight });
+        Self { snapshot, measure, stacks: weighted.filter(|weighted| weighted.weight > 0).collect() }
     }
 
-    /// The time of all samples.
-    pub fn total_ns(&self) -> u64 {
-        self.stacks.iter().map(|weighted| weighted.ns).sum()
-    }
-
-    /// For each stack, whether any of its frames passes `test`.
-    pub(crate) fn stacks_with(&self, test: impl Fn(&Frame) -> bool) -> Vec<bool> {
-        let mut frames = Vec::with_capacity(self.tables.frames.len());
-        for frame in &self.tables.frames {
-            frames.push(test(frame) || frame.inline_parent.is_some_and(|parent| frames[parent.index()]));
-        }
-        let mut stacks = Vec::with_capacity(self.tables.stacks.len());
-        for stack in &self.tables.stacks {
-            stacks.push(
-                frames[stack.frame.index()] || stack.parent.is_some_and(|parent| stacks[parent.index()]),
-            );
-        }
-        stacks
-    }
-
-    fn keep_stacks_with(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        let wanted: Vec<_> = self.methods.all().iter().map(|method| is_wanted(&method.name)).collect();
-        let kept = self.stacks_with(|frame| wanted[self.methods.of_frame(frame) as usize]);
-        self.stacks.retain(|weighted| kept[weighted.stack.index()]);
+    /// The weight of all stacks.
+    pub fn total(&self) -> u64 {
+        self.stacks.iter().map(|weighted| weighted.weight).sum()
     }
 }

@@ -19,8 +19,7 @@ impl Quality {
     /// Of the samples that passed the profile's filters.
     pub fn of(profile: &Profile) -> Self {
         let with = |kinds: &[FunctionKind]| {
-            let marked =
-                profile.stacks_with(|frame| kinds.contains(&profile.tables.function_of(frame).kind()));
+            let marked = profile.snapshot.stacks_with(|method| kinds.contains(&method.kind));
             profile
                 .stacks
                 .iter()

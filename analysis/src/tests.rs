@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use clrscope_snapshot::{
-    Frame, Function, FunctionKind, Info, Process, Sample, Thread, ThreadId, ThreadState, Tier, Writer,
+    Frame, Function, FunctionKind, Info, Process, Sample, Thread, ThreadId, Tier, Writer,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -10,9 +10,9 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 /// One sample of 1 ms for each path, a second apart, on two threads in turn. A frame is `Name(parameters)`.
-fn profile(paths: &[impl AsRef<str>], filters: &Filters) -> Profile {
+fn snapshot(paths: &[impl AsRef<str>]) -> Snapshot {
     let mut writer = Writer::new(Vec::new(), Info::default()).unwrap();
-    writer.process(Process { pid: 7, name: "App".into(), ..Process::default() });
+    writer.process(Process { pid: 7, name: "<b>".into(), ..Process::default() });
     for (id, name) in [(0, "Even"), (1, "Odd")] {
         writer.thread(Thread { id, process: 0, tid: 10 + id, name: name.into() });
     }
@@ -38,21 +38,18 @@ fn profile(paths: &[impl AsRef<str>], filters: &Filters) -> Profile {
             stack = Some(writer.stack(stack, frame));
         }
         let (time_us, thread, stack) = (u64::from(index) * 1_000_000, ThreadId(index % 2), stack.unwrap());
-        writer.sample(Sample {
-            time_us,
-            thread,
-            stack,
-            weight_ns: 1_000_000,
-            state: ThreadState::Running,
-            context: 0,
-        });
+        writer.sample(Sample::running(time_us, thread, stack, 1_000_000));
     }
-    Profile::read(&writer.finish(0).unwrap()[..], filters, |_| {}).unwrap()
+    Snapshot::read(&writer.finish(0).unwrap()[..], Detail::All, |_| {}).unwrap()
+}
+
+fn profile(paths: &[impl AsRef<str>], filters: &Filters) -> Profile<'static> {
+    Profile::new(&Selection::new(Box::leak(snapshot(paths).into()), filters).unwrap(), Measure::Cpu)
 }
 
 fn folded(paths: &[impl AsRef<str>], filters: &Filters) -> String {
-    let (profile, mut output) = (profile(paths, filters), Vec::new());
-    export::write_folded(&CallTree::new(&profile), &profile.methods, &mut output).unwrap();
+    let mut output = Vec::new();
+    export::write_folded(&profile(paths, filters), &mut output).unwrap();
     String::from_utf8(output).unwrap()
 }
 
@@ -71,12 +68,15 @@ fn unnamed_runs_collapse_and_the_collector_keeps_its_time() {
 #[test]
 fn filters_intersect() {
     let paths = ["Main>Orders.Load(int)", "Main>Orders.Load(long)", "Main>OrdersX.Save", "Main>Orders.Save"];
-    let kept_ms = |filters| profile(&paths, &filters).total_ns() / 1_000_000;
+    let kept_ms = |filters| profile(&paths, &filters).total() / 1_000_000;
     let some = |text: &str| Some(text.to_owned());
     assert_eq!(kept_ms(Filters { namespace: some("Orders"), ..Filters::default() }), 3);
     assert_eq!(kept_ms(Filters { method: some("load"), ..Filters::default() }), 2);
-    assert_eq!(kept_ms(Filters { method: some("*.Save"), thread: some("odd"), ..Filters::default() }), 1);
-    assert_eq!(kept_ms(Filters { process: some("7"), thread: some("10"), ..Filters::default() }), 2);
+    assert_eq!(
+        kept_ms(Filters { method: some("*.Save"), threads: vec!["odd".into()], ..Filters::default() }),
+        1
+    );
+    assert_eq!(kept_ms(Filters { process: some("7"), threads: vec!["10".into()], ..Filters::default() }), 2);
     assert_eq!(kept_ms(Filters { process: some("Other"), ..Filters::default() }), 0);
     let (from, to) = (Some(Duration::from_secs(1)), Some(Duration::from_secs(3)));
     assert_eq!(kept_ms(Filters { from, to, ..Filters::default() }), 2);
@@ -93,7 +93,7 @@ fn hostile_names_stay_text() {
     let paths = ["a;b\n\u{1b}[2J><script&Gen 5"];
     assert_eq!(folded(&paths, &Filters::default()), "a,b\u{fffd}\u{fffd}[2J;<script&Gen_5 1000\n");
     let (profile, mut svg) = (profile(&paths, &Filters::default()), Vec::new());
-    export::write_svg(&CallTree::new(&profile), &profile.methods, "<b>", &mut svg).unwrap();
+    export::write_svg(&profile, &mut svg).unwrap();
     let svg = String::from_utf8(svg).unwrap();
     assert!(svg.contains("&lt;script&amp;Gen_5") && !svg.contains("<script&") && !svg.contains("<b>"));
 }
@@ -112,9 +112,9 @@ proptest! {
         }
         let profile = profile(&paths, &Filters::default());
         let spots = hot_spots(&profile, &CallTree::new(&profile));
-        prop_assert!(spots.is_sorted_by_key(|spot| std::cmp::Reverse(spot.self_ns)));
-        let in_ms = |spot: &HotSpot| [spot.self_ns, spot.total_ns, spot.unoptimised_ns()].map(|ns| ns / 1_000_000);
-        prop_assert_eq!(BTreeMap::from_iter(spots.iter().map(|spot| (&*profile.methods[spot.method].name, in_ms(spot)))), times);
+        prop_assert!(spots.is_sorted_by_key(|spot| std::cmp::Reverse(spot.own)));
+        let in_ms = |spot: &HotSpot| [spot.own, spot.total, spot.unoptimised()].map(|ns| ns / 1_000_000);
+        prop_assert_eq!(BTreeMap::from_iter(spots.iter().map(|spot| (&*profile.snapshot.methods[spot.method].name, in_ms(spot)))), times);
         let expected = BTreeSet::from_iter(lines.iter().map(|(path, weight)| format!("{path} {weight}")));
         prop_assert_eq!(BTreeSet::from_iter(folded(&paths, &Filters::default()).lines().map(String::from)), expected);
     }

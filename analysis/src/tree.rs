@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::methods::{MethodId, Methods};
 use crate::profile::Profile;
+use crate::snapshot::Snapshot;
 
 /// A method on one call path.
 #[derive(Clone, Copy, Debug)]
@@ -14,9 +15,9 @@ pub struct Node {
     /// 0 for a root.
     pub depth: u32,
     /// Time in the method itself.
-    pub self_ns: u64,
+    pub own: u64,
     /// Time in it and all that it calls.
-    pub total_ns: u64,
+    pub total: u64,
     /// Whether the JIT had inlined it into its caller in any sample.
     pub is_inlined: bool,
 }
@@ -42,7 +43,7 @@ fn adds_nothing(caller: MethodId, callee: MethodId, methods: &Methods) -> bool {
 impl CallTree {
     /// Takes time in proportion to the number of stacks, however deep they are.
     pub fn new(profile: &Profile) -> Self {
-        let Profile { tables, methods, .. } = profile;
+        let Snapshot { tables, methods, .. } = profile.snapshot;
         let mut is_used = vec![false; tables.stacks.len()];
         profile.stacks.iter().for_each(|weighted| is_used[weighted.stack.index()] = true);
         for (row, stack) in tables.stacks.iter().enumerate().rev() {
@@ -51,7 +52,7 @@ impl CallTree {
             }
         }
 
-        let empty = Node { method: 0, depth: 0, self_ns: 0, total_ns: 0, is_inlined: false };
+        let empty = Node { method: 0, depth: 0, own: 0, total: 0, is_inlined: false };
         let mut nodes = vec![(ABOVE_ROOTS, empty)];
         let mut children = FxHashMap::<(u32, MethodId), u32>::default();
         let (mut node_of_stack, mut chain) = (vec![ABOVE_ROOTS; tables.stacks.len()], Vec::new());
@@ -75,14 +76,14 @@ impl CallTree {
         let mut leaf_methods = Vec::with_capacity(profile.stacks.len());
         for weighted in &profile.stacks {
             let node = &mut nodes[node_of_stack[weighted.stack.index()] as usize].1;
-            node.self_ns += weighted.ns;
+            node.own += weighted.weight;
             leaf_methods.push(node.method);
         }
         for index in (1..nodes.len()).rev() {
             let (parent, node) = &mut nodes[index];
-            node.total_ns += node.self_ns;
-            let (parent, total_ns) = (*parent as usize, node.total_ns);
-            nodes[parent].1.total_ns += total_ns;
+            node.total += node.own;
+            let (parent, total) = (*parent as usize, node.total);
+            nodes[parent].1.total += total;
         }
         Self { nodes: depth_first(&nodes, methods), leaf_methods }
     }
@@ -93,7 +94,7 @@ fn depth_first(nodes: &[(u32, Node)], methods: &Methods) -> Vec<Node> {
     let mut siblings: Vec<u32> = (1..nodes.len() as u32).collect();
     let key = |&index: &u32| {
         let (parent, node) = &nodes[index as usize];
-        (*parent, std::cmp::Reverse(node.total_ns), &methods[node.method].name)
+        (*parent, std::cmp::Reverse(node.total), &methods[node.method].name)
     };
     siblings.sort_unstable_by_key(key);
     let mut first_child = vec![u32::MAX; nodes.len()];

@@ -11,8 +11,12 @@ enum {
 	MAX_KERNEL_FRAMES = 127,
 };
 
-enum { SAMPLE_CONTINUES = 1, SAMPLE_HAS_USER_STACK = 2, SAMPLE_HAS_GAP = 4 };
-enum { LOST_BUFFER_FULL, LOST_TOO_MANY_PROCESSES, LOSS_CAUSES };
+enum { RECORD_SAMPLE, RECORD_EPISODE, RECORD_IO, RECORD_ACCOUNT };
+enum { SAMPLE_CONTINUES = 1, SAMPLE_HAS_USER_STACK = 2, SAMPLE_HAS_GAP = 4, SAMPLE_IS_SITE = 8 };
+enum { LOST_BUFFER_FULL, LOST_TOO_MANY_PROCESSES, LOST_TOO_MANY_THREADS, LOST_TIMELINE_RECORD, LOSS_CAUSES };
+enum { RUNNING, READY, WAITING, STATES, UNSEEN = STATES, EXITED };
+enum { NO_SYSTEM_CALL = 0xFFFF, PAGE_FAULT = 0xFFFE };
+enum { NO_FILE, REGULAR_FILE, SOCKET, OTHER_FILE };
 enum { TARGET_SAMPLE = 1, TARGET_FOLLOW_CHILDREN = 2 };
 
 struct region {
@@ -29,11 +33,59 @@ struct patch {
 	u32 offset, length;
 };
 
-struct sample {
+struct head {
 	u64 time;
-	u32 pid, tid, mirror, flags;
+	u32 pid, tid, kind, mirror;
+};
+
+struct sample {
+	struct head head;
+	u64 flags;
 	struct region leaf, root, links;
 	struct registers registers;
 };
 
-_Static_assert(sizeof(struct sample) == 240, "src/records.rs asserts the same size");
+struct departure {
+	u64 site;
+	u16 system_call, file_kind;
+	u32 waker;
+};
+
+struct episode {
+	struct head head;
+	u64 start, weight, state;
+	struct departure departure;
+};
+
+struct io_sum {
+	u64 endpoint, site, start, bytes, duration;
+	u32 count;
+	u16 system_call, file_kind;
+};
+
+enum { NAME_BYTES = 1024, NAME_PART_BYTES = 256 };
+
+struct io {
+	struct head head;
+	struct io_sum sum;
+	char name[NAME_BYTES + NAME_PART_BYTES];
+};
+
+struct peer {
+	u8 address[16];
+	u16 family, port, is_incoming, unused;
+};
+
+enum { IO_SUMS = 4 };
+
+struct account {
+	struct head head;
+	u64 totals[STATES], since;
+	u32 state, inner_tid;
+	struct departure departure;
+	u64 stack_top;
+	struct registers registers;
+	struct io_sum sums[IO_SUMS];
+};
+
+_Static_assert(sizeof(struct sample) == 248 && sizeof(struct account) == 448, "src/records.rs asserts the same");

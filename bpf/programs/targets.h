@@ -6,6 +6,8 @@
 enum { HOST_PID_NAMESPACE = 0xEFFFFFFC, MAX_PID_NAMESPACE_DEPTH = 32, UPID_BYTES = 16 };
 
 const volatile u32 recorder_pid_namespace = HOST_PID_NAMESPACE;
+// Spares an attach the lookup in the table of targets.
+const volatile u32 only_pid = 0;
 
 MAP(targets, MAP_HASH, u32, u32, 8192);
 MAP(losses, MAP_ARRAY, u32, u64, LOSS_CAUSES);
@@ -49,6 +51,11 @@ INLINE u32 target_flags(u32 pid)
 {
 	u32 *flags = map_lookup(&targets, &pid);
 	return flags ? *flags : 0;
+}
+
+INLINE int is_target(u32 pid)
+{
+	return only_pid ? pid == only_pid : target_flags(pid) & TARGET_SAMPLE;
 }
 
 // Runs before the child does, so the child is sampled from its first instruction.

@@ -5,13 +5,14 @@
 mod kernel_names;
 mod records;
 
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Array, HashMap, MapData, RingBuf};
-use aya::programs::{PerfEvent, RawTracePoint};
+use aya::programs::{BtfTracePoint, Iter, PerfEvent, RawTracePoint};
 pub use aya::util::online_cpus;
-use aya::{Ebpf, EbpfLoader};
+use aya::{Btf, Ebpf, EbpfLoader};
 pub use kernel_names::KernelNames;
 pub use records::*;
 
@@ -26,6 +27,10 @@ pub enum Error {
     #[error(transparent)]
     Map(#[from] aya::maps::MapError),
     #[error(transparent)]
+    Btf(#[from] aya::BtfError),
+    #[error(transparent)]
+    Link(#[from] aya::programs::links::LinkError),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
@@ -38,16 +43,27 @@ pub enum TimerProgram {
     Empty,
 }
 
-/// What the programs had to drop, since they were loaded.
-#[derive(Clone, Copy, Default)]
-pub struct Losses {
-    /// Samples that did not fit in the ring buffer.
-    pub buffer_full: u64,
-    /// Child processes that did not fit in the table of targets.
-    pub too_many_processes: u64,
+/// What the programs had to drop since they were loaded: samples that did not fit in the ring buffer,
+/// processes and threads that did not fit in their tables, and other records of a timeline.
+pub type Losses = [u64; 4];
+
+/// What to record besides samples of the CPU.
+#[derive(Clone, Copy)]
+pub struct Timeline {
+    /// Whether to time file and socket operations.
+    pub records_io: bool,
 }
 
 const TARGET_FOLLOW_CHILDREN: u32 = 2;
+const MAX_THREADS: u32 = 16_384;
+/// Each program, and the tracepoint that runs it. Waits need the return from a call for their stacks.
+const TIMELINE_PROGRAMS: [(&str, &str); 5] = [
+    ("on_new_thread", "sched_wakeup_new"),
+    ("on_switch", "sched_switch"),
+    ("on_waking", "sched_waking"),
+    ("on_system_call_return", "sys_exit"),
+    ("on_system_call", "sys_enter"),
+];
 
 /// The loaded programs and their maps.
 pub struct Programs {
@@ -59,26 +75,65 @@ pub struct Programs {
 
 impl Programs {
     /// Creates the maps. With no `only_pid` to sample, no process is a target yet.
-    pub fn load(only_pid: Option<u32>) -> Result<Self, Error> {
+    pub fn load(only_pid: Option<u32>, timeline: Option<Timeline>) -> Result<Self, Error> {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
-        let ring_bytes = (cpus << 19).next_power_of_two().clamp(2 << 20, 8 << 20);
+        let (programs_with_stacks, threads) = if timeline.is_some() { (3, MAX_THREADS) } else { (1, 1) };
+        let ring_bytes = (cpus << 19).clamp(2 << 20, 8 << 20) * programs_with_stacks.min(2);
+        let (ring_bytes, btf) = (ring_bytes.next_power_of_two(), Btf::from_sys_fs()?);
         let pid_namespace = std::fs::metadata("/proc/self/ns/pid")?.ino() as u32;
         let only_pid = only_pid.unwrap_or(0);
         let mut object = EbpfLoader::new()
+            .btf(Some(&btf))
+            .override_global("cpu_count", &cpus, true)
             .override_global("only_pid", &only_pid, true)
             .override_global("recorder_pid_namespace", &pid_namespace, true)
             .override_global("wake_recorder_at_bytes", &(ring_bytes / 4), true)
             .map_max_entries("samples", ring_bytes)
-            .map_max_entries("mirrors", cpus * MIRRORS_PER_CPU)
+            .map_max_entries("mirrors", programs_with_stacks * cpus * MIRRORS_PER_CPU)
+            .map_max_entries("outboxes", programs_with_stacks)
+            .map_max_entries("threads", threads)
             .load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sampler.o")))?;
         let mut map = |name| object.take_map(name).expect("the embedded object defines this map");
         let (samples, targets, losses) = (map("samples"), map("targets"), map("losses"));
-        Ok(Self {
+        let mut programs = Self {
             object,
             samples: samples.try_into()?,
             targets: targets.try_into()?,
             losses: losses.try_into()?,
-        })
+        };
+        if let Some(timeline) = timeline {
+            programs.start_timeline(timeline, &btf)?;
+        }
+        Ok(programs)
+    }
+
+    fn start_timeline(&mut self, timeline: Timeline, btf: &Btf) -> Result<(), Error> {
+        let scan: &mut Iter = self.program("scan_threads").try_into()?;
+        scan.load("task", btf)?;
+        for (name, tracepoint) in
+            &TIMELINE_PROGRAMS[..TIMELINE_PROGRAMS.len() - usize::from(!timeline.records_io)]
+        {
+            let program: &mut BtfTracePoint = self.program(name).try_into()?;
+            program.load(tracepoint, btf)?;
+            program.attach()?;
+        }
+        Ok(())
+    }
+
+    /// The account of each thread in a timeline, in records of [`ACCOUNT_BYTES`]. The threads that an
+    /// attach finds are followed from its first scan on.
+    pub fn scan_threads(&mut self) -> Result<Vec<u8>, Error> {
+        let scan: &mut Iter = self.program("scan_threads").try_into()?;
+        let link = scan.attach()?;
+        let mut accounts = Vec::new();
+        scan.take_link(link)?.into_file()?.read_to_end(&mut accounts)?;
+        Ok(accounts)
+    }
+
+    /// Ends the timing of operations, so that the sums in the next scan are the last.
+    pub fn stop_io(&mut self) -> Result<(), Error> {
+        let program: &mut BtfTracePoint = self.program("on_system_call").try_into()?;
+        Ok(program.unload()?)
     }
 
     fn program(&mut self, name: &str) -> &mut aya::programs::Program {
@@ -126,7 +181,7 @@ impl Programs {
         }
     }
 
-    /// Passes on each record that is waiting. [`SampleHeader::parse`] reads them.
+    /// Passes on each record that is waiting. [`parse`] reads them.
     pub fn drain(&mut self, mut on_record: impl FnMut(&[u8])) {
         while let Some(record) = self.samples.next() {
             on_record(&record);
@@ -140,6 +195,7 @@ impl Programs {
 
     /// What was dropped so far.
     pub fn losses(&self) -> Result<Losses, Error> {
-        Ok(Losses { buffer_full: self.losses.get(&0, 0)?, too_many_processes: self.losses.get(&1, 0)? })
+        let count = |cause| self.losses.get(&cause, 0);
+        Ok([count(0)?, count(1)?, count(2)?, count(3)?])
     }
 }

@@ -4,12 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clrscope_analysis::{Activity, Measure, Named, Table};
+use clrscope_snapshot::EventGroup;
 
 const EXAMPLES: &str = "\
 Examples:
   sudo clrscope record -p 1234 -d 30s       Record a running process, with no restart
   clrscope record -- dotnet app.dll         Record a program from its first instruction
+  sudo clrscope record -p 1234 --mode timeline --events +http,+sql
+                                            Find out what its requests wait for
   clrscope report app.csnap --tree          Show the call tree
   clrscope export app.csnap -o flame.svg    Draw a flame graph";
 
@@ -58,9 +63,16 @@ pub struct Record {
     /// Replace the output file if it exists
     #[arg(long)]
     pub overwrite: bool,
-    /// What to record
-    #[arg(long, value_enum, default_value_t = Mode::Sampling, ignore_case = true)]
-    pub mode: Mode,
+    /// What to record [default: sampling, or timeline with --events]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub mode: Option<Mode>,
+    /// Events to add to a timeline, or with - to leave out, such as +http,-exceptions. On by default: io, gc,
+    /// jit, locks, exceptions, threadpool, counters. On request: allocations, http, sql, async, activities
+    #[arg(long, value_name = "CHANGES", value_delimiter = ',', allow_hyphen_values = true, value_parser = event_change)]
+    pub events: Vec<(EventGroup, bool)>,
+    /// Keep query strings, SQL literals and exception messages in a timeline
+    #[arg(long)]
+    pub keep_sensitive: bool,
     /// How to take samples
     #[arg(long, value_enum, default_value_t = Backend::Auto, ignore_case = true)]
     pub backend: Backend,
@@ -86,6 +98,8 @@ pub struct Record {
 pub enum Mode {
     /// CPU time, by call stack
     Sampling,
+    /// Also waits, I/O and the runtime's events
+    Timeline,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -119,10 +133,16 @@ pub struct Report {
     /// Show a method's source with the time of each line
     #[arg(long, value_name = "METHOD", conflicts_with = "tree")]
     pub source: Option<String>,
+    /// List a timeline's events of one kind, the longest first
+    #[arg(long, value_name = "KIND", value_parser = named::<Table>(), ignore_case = true, conflicts_with_all = ["tree", "source"])]
+    pub list: Option<Table>,
+    /// Look for UI freezes on this thread too, besides the main one
+    #[arg(long, value_name = "TID|NAME")]
+    pub ui_thread: Option<String>,
     /// Look for source files here too, if they have moved since the build
     #[arg(long, value_name = "DIR", requires = "source")]
     pub source_root: Option<PathBuf>,
-    /// How many hot spots to show, or 0 for all
+    /// How many hot spots or events to show, or 0 for all
     #[arg(long, value_name = "N", default_value_t = 30)]
     pub top: usize,
     /// Hide the tree's calls that take less than this share of the time
@@ -149,16 +169,10 @@ pub struct Export {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
-    /// A line for each stack, with its time in microseconds
+    /// A line for each stack, with its weight; times are in microseconds
     Folded,
     /// A flame graph to open in a browser
     Svg,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Measure {
-    /// Time on a CPU
-    Cpu,
 }
 
 /// A snapshot, and the part of it to look at.
@@ -166,9 +180,9 @@ pub enum Measure {
 pub struct Input {
     /// The snapshot, or - for standard input
     pub file: PathBuf,
-    /// What to weigh stacks by
-    #[arg(long, value_enum, default_value_t = Measure::Cpu, ignore_case = true, help_heading = "Filters")]
-    pub measure: Measure,
+    /// What to weigh stacks by [default: cpu, or wall with --state]
+    #[arg(long, value_parser = named::<Measure>(), ignore_case = true, help_heading = "Filters")]
+    pub measure: Option<Measure>,
     /// Leave out what came before this time, such as 2s
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Filters")]
     pub from: Option<Duration>,
@@ -178,9 +192,21 @@ pub struct Input {
     /// Keep one process; a name may be a glob
     #[arg(long, value_name = "PID|NAME", help_heading = "Filters")]
     pub process: Option<String>,
-    /// Keep one thread; a name may be a glob
+    /// Keep the processes of one container
+    #[arg(long, value_name = "ID", help_heading = "Filters")]
+    pub container: Option<String>,
+    /// Keep this thread; a name may be a glob. Repeat it for several
     #[arg(long, value_name = "TID|NAME", help_heading = "Filters")]
-    pub thread: Option<String>,
+    pub thread: Vec<String>,
+    /// Keep the time in these states, or waiting for these reasons [default: all but idle]
+    #[arg(long, value_delimiter = ',', value_parser = state(), ignore_case = true, help_heading = "Filters")]
+    pub state: Vec<Vec<Activity>>,
+    /// Keep the time spent for requests with a matching path, route or trace id
+    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
+    pub request: Option<String>,
+    /// Keep the events with a matching type, path, peer or command
+    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
+    pub name: Option<String>,
     /// Keep the stacks that pass through a matching method
     #[arg(long, value_name = "GLOB", help_heading = "Filters")]
     pub method: Option<String>,
@@ -193,6 +219,36 @@ pub struct Input {
     /// Add them from this symbol server or debuginfod, which is sent the names and ids of sampled modules
     #[arg(long, value_name = "URL", help_heading = "Symbols")]
     pub symbol_server: Vec<String>,
+}
+
+fn choices<T: Named>() -> impl Iterator<Item = PossibleValue> {
+    T::all().map(|choice| PossibleValue::new(choice.name()).help(choice.description()))
+}
+
+fn named<T: Named + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices::<T>()).try_map(|name| T::from_name(&name).ok_or("no such choice"))
+}
+
+fn state() -> impl TypedValueParser<Value = Vec<Activity>> {
+    let sets = [
+        PossibleValue::new("waiting").help("Every wait but idle"),
+        PossibleValue::new("all").help("Idle time too"),
+    ];
+    PossibleValuesParser::new(sets.into_iter().chain(choices::<Activity>()))
+        .try_map(|name| Activity::named(&name).ok_or("no such state"))
+}
+
+/// A group, and whether it is wanted.
+fn event_change(text: &str) -> Result<(EventGroup, bool), String> {
+    let (text, name) = (text.trim(), text.trim().trim_start_matches(['+', '-']));
+    let group = EventGroup::all().find(|group| group.name().eq_ignore_ascii_case(name));
+    let known = || {
+        format!(
+            "expected + or - and one of {}",
+            Vec::from_iter(EventGroup::all().map(EventGroup::name)).join(", ")
+        )
+    };
+    Ok((group.ok_or_else(known)?, !text.starts_with('-')))
 }
 
 /// A bare number is seconds.

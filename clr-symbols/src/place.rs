@@ -43,6 +43,11 @@ impl Name {
         Some(Self { name: format!("{library}: GC]"), kind: FunctionKind::UnnamedGc, ..self.clone() })
     }
 
+    /// The method that an event describes.
+    pub fn of_event(method: &diagnostics_ipc::events::Method) -> Self {
+        crate::names::runtime_text::method(&method.type_name, &method.name, &method.signature)
+    }
+
     pub(crate) fn stub() -> Self {
         Self::new("[runtime stub]", FunctionKind::Stub)
     }

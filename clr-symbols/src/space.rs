@@ -306,6 +306,10 @@ impl AddressSpace {
 
     fn role_of(&self, library: &Rc<Library>, function: u64) -> Option<Role> {
         let (_, runtime) = self.core_clr.as_ref().filter(|(own, _)| Rc::ptr_eq(own, library))?;
-        Some(if runtime.is_gc_entry_point(function) { Role::Gc } else { Role::Runtime })
+        Some(match runtime.waiting_method(&library.elf, function) {
+            Some(method) => Role::Method(method),
+            None if runtime.is_gc_entry_point(function) => Role::Gc,
+            None => Role::Runtime,
+        })
     }
 }

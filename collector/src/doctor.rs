@@ -7,9 +7,9 @@ use clr_symbols::{AddressSpace, NameSources, Runtime, Target};
 use diagnostics_ipc::client;
 
 use crate::backend::{self, BackendKind, Scope};
+use crate::event_pipe::port::{self, DiagnosticsPort};
 use crate::host::discover;
 use crate::host::target::ProcTarget;
-use crate::names::port::{self, DiagnosticsPort};
 use crate::notes;
 
 const PORT_DEADLINE: Duration = Duration::from_secs(2);
@@ -51,7 +51,7 @@ fn finding(
 /// Checks the back ends.
 pub fn check_machine() -> Vec<Finding> {
     let [ebpf, perf] = [BackendKind::Ebpf, BackendKind::Perf].map(|kind| {
-        backend::start(Some(kind), Scope::Process(std::process::id()), TRIAL_PERIOD_NS)
+        backend::start(Some(kind), Scope::Process(std::process::id()), TRIAL_PERIOD_NS, None)
             .map(|started| started.kernel.is_some())
     });
     let on_failure = if ebpf.is_ok() || perf.is_ok() { Verdict::Limited } else { Verdict::Blocked };

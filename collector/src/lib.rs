@@ -6,6 +6,7 @@
 mod backend;
 pub mod doctor;
 mod error;
+mod event_pipe;
 mod host;
 mod names;
 mod notes;
@@ -15,6 +16,7 @@ mod raw;
 mod recorder;
 mod recording;
 mod stacks;
+mod timeline;
 
 pub use backend::{BackendKind, run_empty_program};
 pub use clr_symbols::NameSources;
@@ -24,3 +26,4 @@ pub use host::discover::{
 };
 pub use host::launch::InvokingUser;
 pub use recording::{Options, Progress, Recording, Stopper};
+pub use timeline::TimelineOptions;

@@ -1,11 +1,15 @@
 //! What a recording cannot see, in words for its reader.
 
+use std::io::Write;
+
 use clr_symbols::{Runtime, Target};
+use clrscope_snapshot::{Accuracy, EventGroup, Writer};
 
 use crate::backend::BackendKind;
 use crate::host::target::ProcTarget;
 use crate::names::NameFeed;
 use crate::process::Process;
+use crate::timeline::TimelineOptions;
 
 pub fn about_backend(kind: BackendKind, sees_kernel: bool) -> Option<String> {
     let depth = "copy only the top of each stack, and follow frame pointers beyond it for at most kernel.perf_event_max_stack frames";
@@ -13,6 +17,19 @@ pub fn about_backend(kind: BackendKind, sees_kernel: bool) -> Option<String> {
         true => format!("perf events {depth}. The eBPF back end has no such limit."),
         false => format!("Without root, perf events cannot see the kernel, so system time is unattributed. They {depth}. Run with sudo to lift both limits."),
     })
+}
+
+pub fn about_timeline(kind: BackendKind, options: &TimelineOptions, writer: &mut Writer<impl Write>) {
+    if kind == BackendKind::Perf {
+        writer.note("perf events do not show who woke a thread or when, so its time from then until it runs counts as waiting. Waits of under about 5 ms, and time that a thread was ready, have no stack. Run with sudo for eBPF, which has these.".to_owned());
+    }
+    match kind {
+        _ if !options.has(EventGroup::Io) => {}
+        BackendKind::Ebpf => writer.cover(EventGroup::Io, Accuracy::Exact, ""),
+        BackendKind::Perf => {
+            writer.cover(EventGroup::Io, Accuracy::Unavailable, "only the eBPF back end sees them")
+        }
+    }
 }
 
 /// What is missing from the names of a process's compiled methods, and how to get them.

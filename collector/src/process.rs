@@ -6,15 +6,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime, RuntimeVersion};
-use clrscope_snapshot::{self as snapshot, ThreadId, Writer};
+use clrscope_snapshot::{self as snapshot, Accuracy, ThreadId, Writer};
 use rustc_hash::FxHashMap;
 
+use crate::event_pipe::Updates;
+use crate::event_pipe::port::{self, DiagnosticsPort};
 use crate::host::target::ProcTarget;
-use crate::names::port::{self, DiagnosticsPort};
 use crate::names::session::Update;
-use crate::names::{NameFeed, Needs, Updates};
+use crate::names::{NameFeed, Needs};
 use crate::stacks::Sites;
+use crate::timeline::TimelineOptions;
+use crate::timeline::feed::{EventFeed, Source};
 
+/// Samples and events follow an exit for a moment, so an exited thread is kept for this many seconds.
+const SWEEPS_AFTER_EXIT: u8 = 3;
 /// A rundown holds locks that the JIT needs for as long as it takes to list every method. Past
 /// this much generated code, older methods are looked up in memory instead.
 const MAX_RUNDOWN_CODE_BYTES: u64 = 1 << 20;
@@ -24,13 +29,21 @@ const MAX_RUNDOWN_CODE_BYTES: u64 = 1 << 20;
 pub struct RowCounts {
     processes: u32,
     threads: u32,
+    contexts: u32,
+}
+
+impl RowCounts {
+    /// A number for a request, which is never 0.
+    pub fn next_context(&mut self) -> u32 {
+        self.contexts = self.contexts.checked_add(1).unwrap_or(1);
+        self.contexts
+    }
 }
 
 #[derive(Default)]
 struct Thread {
     name: String,
     row: Option<ThreadId>,
-    /// Samples follow an exit for a moment, so an exited thread is kept for one more sweep.
     sweeps_since_exit: Option<u8>,
 }
 
@@ -47,6 +60,7 @@ pub struct Process {
     pub space: AddressSpace,
     pub sites: Sites,
     pub feed: Option<NameFeed>,
+    pub events: Option<EventFeed>,
     /// The last batch of samples that its caches were prepared for.
     pub batch: u64,
     /// When it was found to have exited.
@@ -54,6 +68,8 @@ pub struct Process {
     row: snapshot::Process,
     has_row: bool,
     threads: FxHashMap<u32, Thread>,
+    /// In a pid namespace, our id for each id that the process knows a thread by.
+    outer_tids: FxHashMap<u32, u32>,
     cpu: CpuTimes,
     generated_code: RangeMap<()>,
     generated_code_bytes: u64,
@@ -64,13 +80,16 @@ pub struct Process {
 impl Process {
     pub fn new(key: u64, target: Rc<ProcTarget>, space: AddressSpace, name: String) -> Self {
         let start_ticks = target.stat().map_or(0, |stat| stat.starttime);
+        let container = crate::host::discover::container_of(&target).unwrap_or_default();
         Self {
             key,
-            row: snapshot::Process { pid: target.pid, start_ticks, name, ..Default::default() },
+            row: snapshot::Process { pid: target.pid, start_ticks, name, container, ..Default::default() },
             target,
             space,
             sites: Sites::default(),
             feed: None,
+            events: None,
+            outer_tids: FxHashMap::default(),
             batch: 0,
             gone_at: None,
             has_row: false,
@@ -145,11 +164,71 @@ impl Process {
         // Before .NET 9 a rundown also walks every precompiled method, so a running service is spared it.
         let is_cheap = age.is_zero() || version.is_some_and(|version| version.major >= 9);
         let wants_rundown = !self.memory_serves || (is_cheap && !self.is_too_large_for_rundown());
-        let needs = Needs { memory_serves: self.memory_serves, wants_rundown };
-        self.clock_offset =
-            self.target.monotonic_offset() - ProcTarget::new(std::process::id(), None).monotonic_offset();
+        // The stacks of events arrive late, perhaps after the process and its memory are gone.
+        let can_wait = self.memory_serves && self.sites.cues.is_none();
+        let needs = Needs { memory_serves: self.memory_serves, wants_rundown, can_wait };
+        self.read_clock_offset();
         self.feed = DiagnosticsPort::of(&self.target)
             .map(|port| NameFeed::open(port, self.key, updates.clone(), age, needs));
+    }
+
+    fn read_clock_offset(&mut self) {
+        self.clock_offset =
+            self.target.monotonic_offset() - ProcTarget::new(std::process::id(), None).monotonic_offset();
+    }
+
+    /// Starts the sessions of a timeline, or says why there can be none.
+    pub fn open_events(
+        &mut self,
+        age: Duration,
+        options: &TimelineOptions,
+        updates: &Updates,
+        writer: &mut Writer<impl Write>,
+    ) {
+        let obstacle = match (self.space.runtime(), DiagnosticsPort::of(&self.target)) {
+            (Some(Runtime::CoreClr(_)), _) if port::is_turned_off(&self.target) => {
+                "its diagnostics port is turned off"
+            }
+            (Some(Runtime::CoreClr(version)), Some(port)) => {
+                self.read_clock_offset();
+                let (target, key, clock_offset) = (&*self.target, self.key, self.clock_offset);
+                let major_version = version.map_or(u32::MAX, |version| version.major);
+                let source = Source { port, target, key, updates, major_version, age, clock_offset };
+                return self.events = Some(EventFeed::open(source, options, writer));
+            }
+            (Some(Runtime::CoreClr(_)), None) => "it exited too soon",
+            _ => "only CoreCLR sends them",
+        };
+        options.runtime_groups().for_each(|group| writer.cover(group, Accuracy::Unavailable, obstacle));
+    }
+
+    /// Whether a session has yet to say all that it will.
+    pub fn is_listening(&self) -> bool {
+        self.feed.as_ref().is_some_and(|feed| !feed.has_ended())
+            || self.events.as_ref().is_some_and(|events| !events.has_ended())
+    }
+
+    pub fn set_inner_tid(&mut self, tid: u32, inner_tid: u32) {
+        if tid != inner_tid {
+            self.outer_tids.insert(inner_tid, tid);
+        }
+    }
+
+    /// Our id for a thread that the process knows by this one, or 0 if that cannot be told.
+    pub fn outer_tid(&self, inner_tid: u32) -> u32 {
+        if self.outer_tids.is_empty() {
+            inner_tid
+        } else {
+            self.outer_tids.get(&inner_tid).copied().unwrap_or(0)
+        }
+    }
+
+    pub fn has_thread(&self, tid: u32) -> bool {
+        tid != 0 && self.threads.contains_key(&tid)
+    }
+
+    pub fn thread_name(&self, tid: u32) -> &str {
+        self.threads.get(&tid).map_or("", |thread| &thread.name)
     }
 
     pub fn update_names(&mut self, update: Update) {
@@ -217,8 +296,12 @@ impl Process {
 
     pub fn sweep_threads(&mut self) {
         self.threads.retain(|_, thread| {
-            thread.sweeps_since_exit.as_mut().is_none_or(|sweeps| std::mem::replace(sweeps, 1) == 0)
+            thread
+                .sweeps_since_exit
+                .as_mut()
+                .is_none_or(|sweeps| std::mem::replace(sweeps, *sweeps + 1) < SWEEPS_AFTER_EXIT)
         });
+        self.outer_tids.retain(|_, tid| self.threads.contains_key(tid));
     }
 
     /// A thread's row, and whether it is one of the garbage collector's own.

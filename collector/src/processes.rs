@@ -1,16 +1,19 @@
 //! The recorded processes, as they fork, exec and exit.
 
 use std::cell::RefCell;
+use std::io::Write;
 use std::rc::Rc;
 use std::time::Duration;
 
 use clr_symbols::{AddressSpace, Images, NameSources};
+use clrscope_snapshot::Writer;
 use rustc_hash::FxHashMap;
 
+use crate::event_pipe::Updates;
 use crate::host::root::Root;
 use crate::host::target::ProcTarget;
-use crate::names::Updates;
 use crate::process::Process;
+use crate::timeline::TimelineOptions;
 
 pub type Shared = Rc<RefCell<Process>>;
 
@@ -21,6 +24,7 @@ pub struct Processes {
     next_key: u64,
     images: Rc<Images>,
     sources: NameSources,
+    pub timeline: Option<TimelineOptions>,
     updates: Updates,
     own_root: Option<Root>,
     pub follows_children: bool,
@@ -29,7 +33,7 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn new(sources: NameSources, updates: Updates) -> Self {
+    pub fn new(sources: NameSources, timeline: Option<TimelineOptions>, updates: Updates) -> Self {
         let (by_pid, by_key, images) = Default::default();
         let own_root = ProcTarget::new(std::process::id(), None).root;
         Self {
@@ -38,6 +42,7 @@ impl Processes {
             next_key: 0,
             images,
             sources,
+            timeline,
             updates,
             own_root,
             follows_children: false,
@@ -65,6 +70,7 @@ impl Processes {
         self.next_key += 1;
         let pid = target.pid;
         let process = Rc::new(RefCell::new(Process::new(self.next_key, target, space, name)));
+        process.borrow_mut().sites.cues = self.timeline.is_some().then(FxHashMap::default);
         self.by_key.insert(self.next_key, process.clone());
         self.by_pid.insert(pid, process.clone());
         process
@@ -78,17 +84,21 @@ impl Processes {
     }
 
     /// Adds a process that is already running. The back end must be on, so that no mapping is missed.
-    pub fn attach(&mut self, pid: u32) -> Shared {
+    pub fn attach(&mut self, pid: u32, writer: &mut Writer<impl Write>) -> Shared {
         let shared = self.add_image(pid, None, String::new());
         let mut process = shared.borrow_mut();
         process.read_mappings(0);
-        let age = process.target.age().unwrap_or_default();
-        self.open_feed(&mut process, age);
+        let age = process.target.age().unwrap_or_default().max(Duration::from_nanos(1));
+        self.open_feeds(&mut process, age, writer);
         drop(process);
         shared
     }
 
-    pub fn open_feed(&self, process: &mut Process, runtime_age: Duration) {
+    /// The age is zero for a runtime that was seen to load.
+    pub fn open_feeds(&self, process: &mut Process, runtime_age: Duration, writer: &mut Writer<impl Write>) {
+        if let Some(options) = &self.timeline {
+            process.open_events(runtime_age, options, &self.updates, writer);
+        }
         if self.sources.events {
             process.open_feed(runtime_age, self.sources.memory, &self.updates);
         }
@@ -115,17 +125,17 @@ impl Processes {
     }
 
     /// Makes up for news of mappings that was lost before `time`.
-    pub fn reread_mappings(&self, time: u64) {
+    pub fn reread_mappings(&self, time: u64, writer: &mut Writer<impl Write>) {
         for mut process in self.by_pid.values().map(|process| process.borrow_mut()) {
             if process.read_mappings(time) {
-                self.open_feed(&mut process, Duration::ZERO);
+                self.open_feeds(&mut process, Duration::ZERO, writer);
             }
         }
     }
 
     /// Drops the processes that have nothing pending, given that all records up to `time` are in.
     pub fn sweep(&mut self, time: u64) {
-        self.by_key.retain(|_, process| Rc::strong_count(process) > 1);
+        self.by_key.retain(|_, process| Rc::strong_count(process) > 1 || process.borrow().events.is_some());
         self.by_pid.retain(|_, process| process.borrow().gone_at.is_none_or(|gone_at| gone_at > time));
     }
 }

@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use clr_symbols::Mapping;
-pub use clrscope_bpf::Region;
-use clrscope_snapshot::Loss;
+pub use clrscope_bpf::{Departure, IoSum, Region};
+use clrscope_snapshot::{Loss, ThreadState};
 
 pub struct Record {
     pub time: u64,
@@ -31,11 +31,50 @@ pub enum RecordKind {
     },
     ThreadExit,
     Lost(Loss, u64),
+    Timeline(Box<TimelineRecord>),
+}
+
+pub enum TimelineRecord {
+    Episode(Episode),
+    /// With the path or peer, unless an earlier record of that endpoint had it.
+    Io(IoSum, Option<String>),
+    Account(Account),
+}
+
+/// Time off the CPU, up to the time of its record. One that goes on is reported again, from the same start.
+pub struct Episode {
+    pub start: u64,
+    /// More than its length if it also stands for shorter ones.
+    pub weight: u64,
+    pub state: ThreadState,
+    pub departure: Departure,
+}
+
+/// A thread's exact time so far.
+pub struct Account {
+    /// By [`ThreadState`]. An episode counts once it is over.
+    pub totals: [u64; 3],
+    /// The id that the thread's own process knows it by.
+    pub inner_tid: u32,
+    pub moment: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    /// The recording begins, so none of this time is part of it.
+    Beginning,
+    Between,
+    /// The thread or the recording has ended.
+    End,
 }
 
 impl Record {
     pub fn lost(cause: Loss, count: u64) -> Self {
         Self { time: 0, pid: 0, tid: 0, kind: RecordKind::Lost(cause, count) }
+    }
+
+    pub fn timeline(time: u64, pid: u32, tid: u32, record: TimelineRecord) -> Self {
+        Self { time, pid, tid, kind: RecordKind::Timeline(record.into()) }
     }
 }
 
@@ -56,6 +95,8 @@ pub struct RawSample {
     pub patches: Vec<u8>,
     /// Set when the patches are only the first part of a later sample.
     pub is_patches_only: bool,
+    /// Set if this is the stack of the waits and operations at a site, and no sample of the CPU.
+    pub site: Option<u64>,
     /// `None` if the thread has no user mode.
     pub registers: Option<Registers>,
     /// Leaf first. Empty if the thread was in user mode.
@@ -74,6 +115,10 @@ pub enum BeyondLeaf {
     Gap { root: Region, links: Region },
     /// The return addresses that the kernel found along the frame pointers, starting from the leaf.
     Chain { returns: Vec<u64>, is_cut: bool },
+}
+
+pub fn patch(offset: usize, bytes: &[u8]) -> Vec<u8> {
+    [&(offset as u32).to_le_bytes()[..], &(bytes.len() as u32).to_le_bytes(), bytes].concat()
 }
 
 /// Splits the next patch, as its offset and bytes, off the front of `patches`.

@@ -4,23 +4,28 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use clr_symbols::{KernelSymbols, Name};
-use clrscope_snapshot::{FunctionKind, Loss, Sample, StackId, ThreadId, ThreadState, Writer};
+use clr_symbols::KernelSymbols;
+use clrscope_snapshot::{EventGroup, FunctionKind, Loss, Sample, ThreadId, Writer};
 
 use crate::backend::reader::Batch;
+use crate::event_pipe;
 use crate::names::session::Update;
 use crate::process::{Process, RowCounts};
 use crate::processes::{Processes, Shared};
 use crate::raw::{self, RawSample, Record, RecordKind};
 use crate::stacks::{self, Stacks, Subject};
+use crate::timeline::threads::{Destination, Threads};
 
 /// Past this, samples stop waiting for events.
 const MAX_WAITING_BYTES: usize = 8 << 20;
 /// A recorder that is killed loses at most this much.
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
+/// The stack of a wait may follow it by a little, so a timeline is written this far behind.
+const SETTLE_DELAY_NS: u64 = 500_000_000;
 
 struct Waiting {
     time: u64,
+    tid: u32,
     sample: Box<RawSample>,
     bytes: usize,
     /// `None` if only its patches matter.
@@ -39,6 +44,7 @@ pub struct Recorder<W> {
     sees_kernel: bool,
     rows: RowCounts,
     stacks: Stacks,
+    timeline: Option<Threads>,
     waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
     batch: u64,
@@ -52,7 +58,11 @@ impl<W: Write> Recorder<W> {
         period_ns: u64,
         kernel: Option<KernelSymbols>,
     ) -> Self {
+        // A thread that runs in short bursts gets fewer samples than its time, or more. But where the
+        // kernel is not seen, the time without samples is system time, which is not theirs to have.
+        let max_cpu_weight = if kernel.is_some() { 4 * period_ns } else { period_ns };
         Self {
+            timeline: processes.timeline.clone().map(|options| Threads::new(options, max_cpu_weight)),
             writer,
             processes,
             start: u64::MAX,
@@ -72,6 +82,7 @@ impl<W: Write> Recorder<W> {
     pub fn begin(&mut self, time: u64) {
         (self.start, self.last_flush) = (time, time);
         for process in self.processes.all() {
+            process.borrow_mut().events.iter_mut().for_each(|events| events.begin());
             process.borrow_mut().restart_account();
             process.borrow_mut().write_row(&mut self.rows, &mut self.writer);
         }
@@ -81,7 +92,8 @@ impl<W: Write> Recorder<W> {
         time.min(self.end).saturating_sub(self.start) / 1000
     }
 
-    pub fn take_batch(&mut self, Batch { records, until }: Batch) -> io::Result<()> {
+    pub fn take_batch(&mut self, Batch { records, until, began }: Batch) -> io::Result<()> {
+        began.into_iter().for_each(|time| self.begin(time));
         // With perf events, samples and mappings share a ring.
         let is_lost_news = |record: &Record| {
             matches!(record.kind, RecordKind::Lost(Loss::ProcessEventsLost | Loss::BufferFull, 1..))
@@ -89,16 +101,59 @@ impl<W: Write> Recorder<W> {
         let may_lack_mappings = records.iter().any(is_lost_news);
         records.into_iter().for_each(|record| self.take_record(record));
         if may_lack_mappings && self.end == u64::MAX {
-            self.processes.reread_mappings(self.oldest_waiting().unwrap_or(until));
+            self.processes.reread_mappings(self.oldest_waiting().unwrap_or(until), &mut self.writer);
         }
         self.unwind_waiting(false)?;
+        self.interpret_events(self.oldest_waiting().unwrap_or(until))?;
         if until.saturating_sub(self.last_flush.max(self.start)) >= FLUSH_INTERVAL_NS {
             self.last_flush = until;
             self.account();
+            self.settle_timeline(
+                self.oldest_waiting().unwrap_or(until).min(until.saturating_sub(SETTLE_DELAY_NS)),
+            )?;
             self.write_accounts();
             self.processes.sweep(until);
             self.processes.all().for_each(|process| process.borrow_mut().sweep_threads());
             self.writer.flush(self.micros(self.oldest_waiting().unwrap_or(until)))?;
+        }
+        Ok(())
+    }
+
+    fn interpret_events(&mut self, until: u64) -> io::Result<()> {
+        let (start, end, flushed_us) = (self.start, self.end, self.micros(self.last_flush));
+        let mut destination =
+            Destination { rows: &mut self.rows, writer: &mut self.writer, start, end, flushed_us };
+        for process in self.processes.all().filter(|_| start != u64::MAX) {
+            let mut process = process.borrow_mut();
+            let Some(mut events) = process.events.take() else { continue };
+            let named_until = process.feed.as_ref().map_or(until, |feed| feed.complete_until(raw::now()));
+            // Its threads were settled a while ago.
+            let gone_at =
+                process.gone_at.filter(|gone_at| until.saturating_sub(*gone_at) > 4 * FLUSH_INTERVAL_NS);
+            let end = process.gone_at.unwrap_or(end).min(end);
+            let mut output = destination.of(&mut process);
+            if until == u64::MAX || gone_at.is_some() {
+                events.finish(end, &mut output)?;
+            } else {
+                events.interpret(until.min(named_until), &mut output)?;
+            }
+            process.events = gone_at.is_none().then_some(events);
+        }
+        Ok(())
+    }
+
+    fn settle_timeline(&mut self, until: u64) -> io::Result<()> {
+        let (start, end, flushed_us) = (self.start, self.end, self.micros(self.last_flush));
+        let mut destination =
+            Destination { rows: &mut self.rows, writer: &mut self.writer, start, end, flushed_us };
+        self.timeline.iter_mut().try_for_each(|threads| threads.settle(until, &mut destination))?;
+        for process in self.processes.all() {
+            // Each thread is settled up to its last account, and accounts come every second.
+            process
+                .borrow_mut()
+                .events
+                .iter_mut()
+                .for_each(|events| events.forget_before(until, 2 * FLUSH_INTERVAL_NS));
         }
         Ok(())
     }
@@ -111,16 +166,18 @@ impl<W: Write> Recorder<W> {
         match (kind, self.processes.with_pid(pid).cloned()) {
             (RecordKind::Lost(cause, count), _) => self.writer.lost(cause, count),
             (RecordKind::Sample(sample), process) => {
-                let counts = !sample.is_patches_only && (self.start..self.end).contains(&time);
+                let counts = !sample.is_patches_only
+                    && time >= self.start
+                    && (time < self.end || sample.site.is_some());
                 let owner = process.filter(|_| counts).map(|process| {
                     let (thread, is_gc_thread) =
                         process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
                     (process, thread, is_gc_thread)
                 });
-                self.samples += u64::from(owner.is_some());
+                self.samples += u64::from(owner.is_some() && sample.site.is_none());
                 let bytes = sample.patches.len() + size_of::<RawSample>();
                 self.waiting_bytes += bytes;
-                self.waiting.push_back(Waiting { time, sample, bytes, owner });
+                self.waiting.push_back(Waiting { time, tid, sample, bytes, owner });
             }
             (RecordKind::Spawn { parent_pid, .. }, _) if parent_pid != pid => {
                 self.processes.fork(parent_pid, pid)
@@ -133,19 +190,32 @@ impl<W: Write> Recorder<W> {
             (RecordKind::Rename { name }, Some(process)) => {
                 process.borrow_mut().rename_thread(tid, name, &mut self.writer)
             }
+            (RecordKind::Timeline(record), Some(process)) => {
+                if let Some(threads) = self.timeline.as_mut().filter(|_| time >= self.start) {
+                    let (row, _) = process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
+                    threads.take_record(time, tid, &process, row, *record);
+                }
+            }
             (RecordKind::ThreadExit, Some(process)) => process.borrow_mut().end_thread(tid),
             (RecordKind::Map(range, mapping), Some(process)) => {
                 let mut process = process.borrow_mut();
                 if process.map(time, range, mapping) && self.end == u64::MAX {
-                    self.processes.open_feed(&mut process, Duration::ZERO);
+                    self.processes.open_feeds(&mut process, Duration::ZERO, &mut self.writer);
                 }
             }
         }
     }
 
-    pub fn take_update(&mut self, key: u64, update: Update) {
+    pub fn take_update(&mut self, key: u64, update: event_pipe::Update) {
         let Some(process) = self.processes.with_key(key) else { return };
         let mut process = process.borrow_mut();
+        let update = match (update, &mut process.events) {
+            (event_pipe::Update::Names(update), _) => update,
+            (event_pipe::Update::Timeline(session, update), Some(events)) => {
+                return events.apply(session, update, &mut self.writer);
+            }
+            (event_pipe::Update::Timeline(..), None) => return,
+        };
         match &update {
             Update::Dropped(count) => self.writer.lost(Loss::RuntimeEventsLost, *count),
             Update::Ended(Some(reason)) if process.gone_at.is_none() => {
@@ -164,6 +234,8 @@ impl<W: Write> Recorder<W> {
     fn unwind_waiting(&mut self, is_final: bool) -> io::Result<()> {
         self.batch += 1;
         let now = raw::now();
+        let follows_async =
+            self.timeline.as_ref().is_some_and(|threads| threads.options.has(EventGroup::Async));
         while let Some(mut waiting) = self.waiting.pop_front() {
             self.stacks.mirrors.apply(&mut waiting.sample);
             if let Some((process, thread, is_gc_thread)) = &waiting.owner {
@@ -176,14 +248,35 @@ impl<W: Write> Recorder<W> {
                 let has_room = !is_final && self.waiting_bytes < MAX_WAITING_BYTES;
                 let may_wait =
                     has_room && feed.as_ref().is_some_and(|feed| waiting.time > feed.complete_until(now));
-                let subject =
-                    Subject { time: waiting.time, sites, space, is_gc_thread: *is_gc_thread, may_wait };
+                let subject = Subject {
+                    time: waiting.time,
+                    sites,
+                    space,
+                    is_gc_thread: *is_gc_thread,
+                    may_wait,
+                    follows_async,
+                };
                 let Some(stack) = self.stacks.stack_of(&waiting.sample, subject, &mut self.writer) else {
                     drop(guard);
                     self.waiting.push_front(waiting);
                     break;
                 };
-                self.write_sample(waiting.time, *thread, stack, self.period_ns);
+                match &mut self.timeline {
+                    Some(threads) => threads.take_stack(
+                        waiting.time,
+                        waiting.tid,
+                        process,
+                        *thread,
+                        waiting.sample.site,
+                        stack,
+                    ),
+                    None => self.writer.sample(Sample::running(
+                        self.micros(waiting.time),
+                        *thread,
+                        stack.stack,
+                        self.period_ns,
+                    )),
+                }
             }
             self.waiting_bytes -= waiting.bytes;
             if self.writer.is_full() {
@@ -191,18 +284,6 @@ impl<W: Write> Recorder<W> {
             }
         }
         Ok(())
-    }
-
-    fn write_sample(&mut self, time: u64, thread: ThreadId, stack: StackId, weight_ns: u64) {
-        let time_us = self.micros(time);
-        self.writer.sample(Sample {
-            time_us,
-            thread,
-            stack,
-            weight_ns,
-            state: ThreadState::Running,
-            context: 0,
-        });
     }
 
     /// Reads the kernel's CPU accounts, and adds the system time that the back end cannot sample.
@@ -214,12 +295,14 @@ impl<W: Write> Recorder<W> {
         for process in Vec::from_iter(self.processes.all().cloned()) {
             let mut process = process.borrow_mut();
             let system_ns = if self.processes.is_current(&process) { process.read_cpu() } else { 0 };
-            if !self.sees_kernel && system_ns > 0 {
+            if !self.sees_kernel && self.timeline.is_none() && system_ns > 0 {
                 let (whole_process, _) = process.thread_row(0, &mut self.rows, &mut self.writer);
-                let name = Name::new("[unattributed: system time]", FunctionKind::Unattributed);
-                let frame = stacks::write_named_frame(&mut self.writer, &name);
-                let stack = self.writer.stack(None, frame);
-                self.write_sample(now, whole_process, stack, system_ns);
+                let stack = stacks::write_marker(
+                    &mut self.writer,
+                    "[unattributed: system time]",
+                    FunctionKind::Unattributed,
+                );
+                self.writer.sample(Sample::running(self.micros(now), whole_process, stack, system_ns));
             }
         }
     }
@@ -232,6 +315,8 @@ impl<W: Write> Recorder<W> {
 
     pub fn finish(mut self) -> io::Result<()> {
         self.unwind_waiting(true)?;
+        self.interpret_events(u64::MAX)?;
+        self.settle_timeline(u64::MAX)?;
         for process in self.processes.all() {
             // A runtime flushes its last events and perf map entries as it exits.
             let Process { space, sites, .. } = &mut *process.borrow_mut();

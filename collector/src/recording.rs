@@ -7,18 +7,21 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use clr_symbols::{KernelSymbols, NameSources};
-use clrscope_snapshot::{Info, Writer};
+use clrscope_snapshot::{EventGroup, Info, Writer};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use crate::backend::reader::Reader;
 use crate::backend::{self, Backend, BackendKind, Scope, Started};
 use crate::error::Error;
+use crate::event_pipe::Update;
 use crate::host::{self, discover, launch};
 use crate::names::NameFeed;
-use crate::names::session::Update;
+use crate::process::Process;
 use crate::processes::Processes;
 use crate::recorder::Recorder;
+use crate::timeline::TimelineOptions;
+use crate::timeline::feed::EventFeed;
 use crate::{notes, raw};
 
 /// An attach begins once the runtime has listed its code, so that the listing is not in the
@@ -26,7 +29,7 @@ use crate::{notes, raw};
 const MAX_PREPARATION: Duration = Duration::from_secs(2);
 /// A process that exits takes its CPU account with it, so that is read this often.
 const ACCOUNT_INTERVAL: Duration = Duration::from_millis(190);
-const MAX_WIND_DOWN: Duration = Duration::from_secs(2);
+const MAX_WIND_DOWN: Duration = Duration::from_secs(3);
 
 /// How to record.
 pub struct Options {
@@ -38,6 +41,8 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// Where the names of generated code may come from.
     pub name_sources: NameSources,
+    /// `None` records only time on a CPU.
+    pub timeline: Option<TimelineOptions>,
 }
 
 /// Ends a recording from another thread.
@@ -118,7 +123,12 @@ impl Recording {
         {
             return Err(Error::RateTooHigh { asked: options.frequency, limit });
         }
-        let Started { backend, kind, kernel } = backend::start(options.backend, scope, period_ns(&options))?;
+        let timeline = options
+            .timeline
+            .as_ref()
+            .map(|timeline| clrscope_bpf::Timeline { records_io: timeline.has(EventGroup::Io) });
+        let Started { backend, kind, kernel } =
+            backend::start(options.backend, scope, period_ns(&options), timeline)?;
         let pid = scope.pid().unwrap_or(0);
         Ok(Self { backend, plan: Plan { options, kind, kernel, pid, launch: None } })
     }
@@ -133,7 +143,8 @@ impl Recording {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
         let Self { backend, plan } = self;
-        let reader = Reader::spawn(backend, plan.pid, plan.launch.is_some()).map_err(Error::System)?;
+        let reader = Reader::spawn(backend, plan.pid, plan.launch.is_some(), plan.options.timeline.is_some())
+            .map_err(Error::System)?;
         runtime.block_on(plan.record(reader, output, stopper, progress)).map_err(Error::Write)
     }
 }
@@ -148,6 +159,8 @@ impl Plan {
             frequency: self.options.frequency,
             start_unix_us: start_unix.as_micros() as u64,
             start_monotonic_ns: start,
+            is_timeline: self.options.timeline.is_some(),
+            is_launch: self.launch.is_some(),
         }
     }
 
@@ -160,12 +173,13 @@ impl Plan {
     ) -> std::io::Result<()> {
         let (update_sender, updates) = mpsc::channel(8);
         let writer = Writer::new(output, self.info(raw::now()))?;
-        let processes = Processes::new(self.options.name_sources, update_sender);
+        let processes =
+            Processes::new(self.options.name_sources, self.options.timeline.clone(), update_sender);
         let sees_kernel = self.kernel.is_some();
         let recorder = Recorder::new(writer, processes, period_ns(&self.options), self.kernel.take());
         let mut inputs = Inputs { recorder, reader, updates, stopper, has_ended: false };
 
-        let (target, start) = match self.launch.take() {
+        let (target, start) = match self.launch.clone() {
             Some((program, time)) => {
                 (inputs.recorder.processes.follows_children, inputs.recorder.processes.awaited) =
                     (true, Some(self.pid));
@@ -173,7 +187,17 @@ impl Plan {
             }
             None => (self.prepare_attach(&mut inputs).await?, raw::now()),
         };
-        inputs.recorder.begin(start);
+        if self.options.timeline.is_some() && self.launch.is_none() {
+            inputs.reader.begin_timeline();
+            while inputs.recorder.start == u64::MAX && !inputs.has_ended && inputs.take_next(None).await? {}
+        }
+        if inputs.recorder.start == u64::MAX {
+            inputs.recorder.begin(start);
+        }
+        let start = inputs.recorder.start;
+        if let Some(timeline) = &self.options.timeline {
+            notes::about_timeline(self.kind, timeline, &mut inputs.recorder.writer);
+        }
         inputs.recorder.writer.info(self.info(start));
         notes::about_backend(self.kind, sees_kernel)
             .into_iter()
@@ -201,10 +225,14 @@ impl Plan {
 
     /// Returns the target's label.
     async fn prepare_attach(&self, inputs: &mut Inputs<'_, impl Write>) -> std::io::Result<String> {
-        let process = inputs.recorder.processes.attach(self.pid);
+        let process = inputs.recorder.processes.attach(self.pid, &mut inputs.recorder.writer);
         let is_stopped = process.borrow().target.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'));
         let deadline = Some(Instant::now() + if is_stopped { Duration::ZERO } else { MAX_PREPARATION });
-        let is_catching_up = || process.borrow().feed.as_ref().is_some_and(NameFeed::is_catching_up);
+        let is_catching_up = || {
+            let Process { feed, events, .. } = &*process.borrow();
+            feed.as_ref().is_some_and(NameFeed::is_catching_up)
+                || events.as_ref().is_some_and(EventFeed::is_starting)
+        };
         while is_catching_up() && !inputs.has_ended && inputs.take_next(deadline).await? {}
         let process = process.borrow();
         notes::about_process(&process, is_stopped)
@@ -242,19 +270,18 @@ impl<W: Write> Inputs<'_, W> {
     async fn wind_down(&mut self) -> std::io::Result<()> {
         self.reader.stop();
         while let Some(batch) = self.reader.batches.recv().await {
+            // A timeline runs up to its last scan.
+            if self.recorder.processes.timeline.is_some() {
+                self.recorder.end = self.recorder.end.max(batch.until);
+            }
             self.recorder.take_batch(batch)?;
         }
-        self.recorder
-            .processes
-            .all()
-            .for_each(|process| process.borrow().feed.iter().for_each(NameFeed::stop));
+        for process in self.recorder.processes.all() {
+            process.borrow().feed.iter().for_each(NameFeed::stop);
+            process.borrow().events.iter().for_each(EventFeed::stop);
+        }
         let deadline = Instant::now() + MAX_WIND_DOWN;
-        while self
-            .recorder
-            .processes
-            .all()
-            .any(|process| process.borrow().feed.as_ref().is_some_and(|feed| !feed.has_ended()))
-        {
+        while self.recorder.processes.all().any(|process| process.borrow().is_listening()) {
             let Ok(Some((key, update))) = tokio::time::timeout_at(deadline, self.updates.recv()).await else {
                 break;
             };

@@ -17,7 +17,9 @@ const NETTRACE_FORMAT: u32 = 1;
 type Command = [u8; 2];
 const STOP_TRACING: Command = [2, 1];
 const COLLECT_TRACING_2: Command = [2, 3];
+const COLLECT_TRACING_3: Command = [2, 4];
 const COLLECT_TRACING_4: Command = [2, 5];
+const COLLECT_TRACING_5: Command = [2, 6];
 const PROCESS_INFO_2: Command = [4, 4];
 const REPLY_OK: Command = [0xff, 0];
 const REPLY_ERROR: Command = [0xff, 0xff];
@@ -63,6 +65,17 @@ pub struct Provider<'a> {
     pub keywords: u64,
     /// 4 is informational and 5 verbose.
     pub level: u32,
+    /// As `key=value;key=value`.
+    pub arguments: &'a str,
+    /// If there are any, only these events are wanted. Before .NET 10 the rest are sent as well.
+    pub only_events: &'a [u32],
+}
+
+impl<'a> Provider<'a> {
+    /// With no arguments, and all the events of those keywords.
+    pub const fn new(name: &'a str, keywords: u64, level: u32) -> Self {
+        Self { name, keywords, level, arguments: "", only_events: &[] }
+    }
 }
 
 /// The settings of an EventPipe session.
@@ -74,6 +87,8 @@ pub struct SessionConfig<'a> {
     /// What the runtime lists when the session stops, or 0 for nothing. Before .NET 9 any other
     /// value lists everything.
     pub rundown_keywords: u64,
+    /// Whether events need their stacks. Before .NET 8 they have them regardless.
+    pub with_stacks: bool,
 }
 
 /// A running session. The runtime ends it when it finds the stream closed.
@@ -119,35 +134,54 @@ pub async fn process_info(port: &impl Port) -> Result<ProcessInfo, Error> {
     parse(Cursor(&reply)).ok_or(Error::Malformed)
 }
 
+impl SessionConfig<'_> {
+    fn request(&self, command: Command) -> Vec<u8> {
+        let mut payload = Vec::new();
+        if command == COLLECT_TRACING_5 {
+            let streaming_session = 0;
+            payload.put_u32_le(streaming_session);
+        }
+        payload.put_u32_le(self.buffer_mb);
+        payload.put_u32_le(NETTRACE_FORMAT);
+        match command >= COLLECT_TRACING_4 {
+            true => payload.put_u64_le(self.rundown_keywords),
+            false => payload.push(u8::from(self.rundown_keywords != 0)),
+        }
+        payload.extend((command >= COLLECT_TRACING_3).then_some(u8::from(self.with_stacks)));
+        payload.put_u32_le(self.providers.len() as u32);
+        for provider in self.providers {
+            payload.put_u64_le(provider.keywords);
+            payload.put_u32_le(provider.level);
+            put_counted_text(&mut payload, provider.name);
+            match provider.arguments {
+                "" => payload.put_u32_le(0),
+                arguments => put_counted_text(&mut payload, arguments),
+            }
+            if command == COLLECT_TRACING_5 {
+                payload.push(u8::from(!provider.only_events.is_empty()));
+                payload.put_u32_le(provider.only_events.len() as u32);
+                provider.only_events.iter().for_each(|&id| payload.put_u32_le(id));
+            }
+        }
+        payload
+    }
+}
+
 /// Starts an EventPipe session, with the newest command that the runtime knows.
 pub async fn start_session<P: Port>(
     port: &P,
     config: &SessionConfig<'_>,
 ) -> Result<Session<P::Stream>, Error> {
-    let request = |options: &[u8]| {
-        let mut payload = Vec::new();
-        payload.put_u32_le(config.buffer_mb);
-        payload.put_u32_le(NETTRACE_FORMAT);
-        payload.put_slice(options);
-        payload.put_u32_le(config.providers.len() as u32);
-        for provider in config.providers {
-            payload.put_u64_le(provider.keywords);
-            payload.put_u32_le(provider.level);
-            put_counted_text(&mut payload, provider.name);
-            let no_arguments = 0;
-            payload.put_u32_le(no_arguments);
+    for command in [COLLECT_TRACING_5, COLLECT_TRACING_4, COLLECT_TRACING_3, COLLECT_TRACING_2] {
+        match call(port, command, &config.request(command)).await {
+            Err(Error::Refused(UNKNOWN_COMMAND)) => {}
+            Err(error) => return Err(error),
+            Ok((reply, stream)) => {
+                return Ok(Session { id: Cursor(&reply).u64().ok_or(Error::Malformed)?, stream });
+            }
         }
-        payload
-    };
-    let with_stacks = [1];
-    let newer = request(&[&config.rundown_keywords.to_le_bytes()[..], &with_stacks].concat());
-    let (reply, stream) = match call(port, COLLECT_TRACING_4, &newer).await {
-        Err(Error::Refused(UNKNOWN_COMMAND)) => {
-            call(port, COLLECT_TRACING_2, &request(&[u8::from(config.rundown_keywords != 0)])).await?
-        }
-        result => result?,
-    };
-    Ok(Session { id: Cursor(&reply).u64().ok_or(Error::Malformed)?, stream })
+    }
+    Err(Error::Refused(UNKNOWN_COMMAND))
 }
 
 /// Stops a session. The runtime replies only after it has written the rest of the stream, so keep
@@ -195,14 +229,14 @@ mod tests {
 
     #[tokio::test]
     async fn an_older_runtime_gets_the_older_command() {
-        let port = Scripted::new(vec![
-            reply(REPLY_ERROR, &UNKNOWN_COMMAND.to_le_bytes()),
-            reply(REPLY_OK, &7u64.to_le_bytes()),
-        ]);
-        let config = SessionConfig { buffer_mb: 1, providers: &[], rundown_keywords: 0x118 };
+        let mut replies = vec![reply(REPLY_ERROR, &UNKNOWN_COMMAND.to_le_bytes()); 3];
+        replies.push(reply(REPLY_OK, &7u64.to_le_bytes()));
+        let port = Scripted::new(replies);
+        let config =
+            SessionConfig { buffer_mb: 1, providers: &[], rundown_keywords: 0x118, with_stacks: true };
         assert_eq!(start_session(&port, &config).await.unwrap().id, 7);
         let mut request = [0; HEADER_LEN + 13];
-        port.peers.take()[1].read_exact(&mut request).await.unwrap();
+        port.peers.take()[3].read_exact(&mut request).await.unwrap();
         assert_eq!(request[16..18], COLLECT_TRACING_2);
         assert_eq!(request[HEADER_LEN..], [1, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0]);
     }

@@ -121,5 +121,5 @@ fn module(mut fields: Cursor) -> Option<Module> {
     let (id, _assembly_and_flags) = (fields.u64()?, fields.take(16)?);
     let (path, _native_path, _instance) =
         (fields.terminated_text()?, fields.terminated_text()?, fields.u16()?);
-    Some(Module { id, path, pdb_guid: fields.take(16)?.try_into().ok()? })
+    Some(Module { id, path, pdb_guid: fields.guid()? })
 }

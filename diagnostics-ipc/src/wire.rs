@@ -23,6 +23,14 @@ impl<'a> Cursor<'a> {
         self.0.try_get_u64_le().ok()
     }
 
+    pub fn f64(&mut self) -> Option<f64> {
+        self.0.try_get_f64_le().ok()
+    }
+
+    pub fn guid(&mut self) -> Option<[u8; 16]> {
+        self.take(16)?.try_into().ok()
+    }
+
     pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
         self.0.split_off(..len)
     }

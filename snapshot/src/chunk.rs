@@ -3,6 +3,7 @@
 
 use prost::Message;
 
+use crate::events::{Coverage, Event};
 use crate::model::*;
 
 #[derive(Clone, PartialEq, Message)]
@@ -35,6 +36,12 @@ pub struct Chunk {
     pub notes: Vec<String>,
     #[prost(bool, tag = 14)]
     pub last: bool,
+    #[prost(string, repeated, tag = 15)]
+    pub texts: Vec<String>,
+    #[prost(message, repeated, tag = 16)]
+    pub events: Vec<Event>,
+    #[prost(message, repeated, tag = 17)]
+    pub coverage: Vec<Coverage>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -91,6 +98,11 @@ pub struct SampleColumns {
     pub state: Vec<i32>,
     #[prost(uint32, repeated, tag = 6)]
     pub context: Vec<u32>,
+    #[prost(enumeration = "WaitReason", repeated, tag = 7)]
+    pub reason: Vec<i32>,
+    /// Plus one, with 0 for none.
+    #[prost(uint32, repeated, tag = 8)]
+    pub waker: Vec<u32>,
 }
 
 /// Gives a frame that was written as unknown the code that it turned out to be in.

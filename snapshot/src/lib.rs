@@ -4,15 +4,17 @@
 //! of more than one chunk. A file that was cut off opens up to its last whole chunk.
 
 mod chunk;
+mod events;
 mod framing;
 mod model;
 mod reader;
 mod tables;
 mod writer;
 
+pub use events::*;
 pub use model::*;
 pub use reader::{Ending, ReadError, Reader};
-pub use tables::Tables;
+pub use tables::{Records, Tables};
 pub use writer::Writer;
 
 #[cfg(test)]

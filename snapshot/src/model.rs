@@ -46,6 +46,12 @@ pub struct Info {
     /// The same moment on `CLOCK_MONOTONIC`, to line samples up with other traces of that host.
     #[prost(uint64, tag = 5)]
     pub start_monotonic_ns: u64,
+    /// Whether time off the CPU and events were recorded too.
+    #[prost(bool, tag = 6)]
+    pub is_timeline: bool,
+    /// Whether the recorder started the program.
+    #[prost(bool, tag = 7)]
+    pub is_launch: bool,
 }
 
 /// One program image of one process. An `exec` starts a new row.
@@ -72,6 +78,9 @@ pub struct Process {
     /// The CPU time that the kernel accounted to the process while it was recorded.
     #[prost(uint64, tag = 7)]
     pub accounted_cpu_ns: u64,
+    /// The short id of its container, or empty.
+    #[prost(string, tag = 8)]
+    pub container: String,
 }
 
 /// A thread of a process.
@@ -125,6 +134,8 @@ pub enum FunctionKind {
     Unattributed = 8,
     /// A function without a symbol through which the runtime enters its garbage collector.
     UnnamedGc = 9,
+    /// Stands between the callers of an async method and the method, where it ran after an await.
+    Continuation = 10,
 }
 
 /// A method or function, across all its compilations.
@@ -220,7 +231,7 @@ pub struct Stack {
 }
 
 /// What a thread was doing when it was sampled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
 pub enum ThreadState {
     /// On a CPU.
     Running = 0,
@@ -230,10 +241,35 @@ pub enum ThreadState {
     Waiting = 2,
 }
 
+/// What a thread that is blocked waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Enumeration)]
+pub enum WaitReason {
+    /// None of the others, or the thread is not blocked.
+    Other = 0,
+    /// A lock or semaphore.
+    Lock = 1,
+    /// The end of a sleep.
+    Sleep = 2,
+    /// A task, a handle, a pulse or the end of another thread.
+    Task = 3,
+    /// The garbage collector.
+    Gc = 4,
+    /// A file, or a page of one.
+    File = 5,
+    /// A socket.
+    Socket = 6,
+    /// A pipe or terminal.
+    Pipe = 7,
+    /// The next event of a loop, or the next item of a queue.
+    EventLoop = 8,
+    /// Work, as a thread of the pool or the runtime does.
+    Idle = 9,
+}
+
 /// Time that one thread spent in one stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
-    /// Microseconds since the start of the recording.
+    /// Microseconds since the start of the recording: the moment of a running sample, or the start of any other.
     pub time_us: u64,
     /// The thread.
     pub thread: ThreadId,
@@ -243,8 +279,20 @@ pub struct Sample {
     pub weight_ns: u64,
     /// What it was doing.
     pub state: ThreadState,
-    /// The request or task that it worked for, or 0.
+    /// What it waited for.
+    pub reason: WaitReason,
+    /// The recorded thread that ended its wait.
+    pub waker: Option<ThreadId>,
+    /// The request that it worked for, or 0.
     pub context: u32,
+}
+
+impl Sample {
+    /// Time on a CPU, for no request.
+    pub fn running(time_us: u64, thread: ThreadId, stack: StackId, weight_ns: u64) -> Self {
+        let (state, reason) = (ThreadState::Running, WaitReason::Other);
+        Self { time_us, thread, stack, weight_ns, state, reason, waker: None, context: 0 }
+    }
 }
 
 /// A way in which a recording falls short of everything that happened.
@@ -261,6 +309,8 @@ pub enum Loss {
     CutUnreadableStack = 7,
     CutNoUnwindInfo = 8,
     Uncertain = 9,
+    TooManyThreads = 10,
+    TimelineRecords = 11,
 }
 
 impl Loss {
@@ -277,6 +327,8 @@ impl Loss {
             Self::CutUnreadableStack => "stacks cut at memory that could not be read",
             Self::CutNoUnwindInfo => "stacks cut at code with no known frame layout",
             Self::Uncertain => "stacks that may lack a caller, because part was walked by frame pointers",
+            Self::TooManyThreads => "threads left out of the timeline because there were too many",
+            Self::TimelineRecords => "waits or I/O operations lost because the recorder fell behind",
         }
     }
 }

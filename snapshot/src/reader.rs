@@ -7,8 +7,7 @@ use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
 use crate::chunk::Chunk;
 use crate::framing::{ChunkHeader, MAGIC, MAX_CHUNK_BYTES, VERSION, WINDOW_LOG};
-use crate::model::Sample;
-use crate::tables::Tables;
+use crate::tables::{Records, Tables};
 
 /// Why nothing could be read.
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +38,7 @@ pub enum Ending {
     Damaged(u64),
 }
 
-/// Reads a snapshot. Call [`Reader::next_samples`] until it returns `None`, then [`Reader::finish`].
+/// Reads a snapshot. Call [`Reader::next_records`] until it returns `None`, then [`Reader::finish`].
 pub struct Reader<R> {
     input: R,
     decompressor: Decoder<'static>,
@@ -80,15 +79,15 @@ impl<R: Read> Reader<R> {
         })
     }
 
-    /// The samples of the next chunk.
-    pub fn next_samples(&mut self) -> Result<Option<Vec<Sample>>, ReadError> {
+    /// The samples and events of the next chunk.
+    pub fn next_records(&mut self) -> Result<Option<Records>, ReadError> {
         if self.ending.is_some() {
             return Ok(None);
         }
         match self.read_chunk()? {
-            Ok(samples) => {
-                self.has_samples |= !samples.is_empty();
-                Ok(Some(samples))
+            Ok(records) => {
+                self.has_samples |= !records.samples.is_empty();
+                Ok(Some(records))
             }
             Err(Ending::Damaged(at)) if !self.has_samples => Err(ReadError::Damaged(at)),
             Err(_) if self.position == PREAMBLE_LEN as u64 => Err(ReadError::Empty),
@@ -104,7 +103,7 @@ impl<R: Read> Reader<R> {
         (self.tables, self.ending.unwrap_or(Ending::CutShort))
     }
 
-    fn read_chunk(&mut self) -> io::Result<Result<Vec<Sample>, Ending>> {
+    fn read_chunk(&mut self) -> io::Result<Result<Records, Ending>> {
         let damaged = Err(Ending::Damaged(self.position));
         let Ok(header) = read_up_to(&mut self.input, ChunkHeader::LEN)?.try_into() else {
             return Ok(Err(Ending::CutShort));
@@ -122,12 +121,12 @@ impl<R: Read> Reader<R> {
         }
         let Some(chunk) = self.decode(&compressed, header.plain_len as usize) else { return Ok(damaged) };
         let last = chunk.last;
-        let Some(samples) = self.tables.absorb(chunk) else { return Ok(damaged) };
+        let Some(records) = self.tables.absorb(chunk) else { return Ok(damaged) };
         self.ending = last.then_some(Ending::Complete);
         self.checksum = header.checksum;
         self.position += (ChunkHeader::LEN + compressed.len()) as u64;
         self.tables.duration_us = self.tables.duration_us.max(header.end_us);
-        Ok(Ok(samples))
+        Ok(Ok(records))
     }
 
     fn decode(&mut self, compressed: &[u8], plain_len: usize) -> Option<Chunk> {

@@ -3,9 +3,18 @@
 use std::collections::BTreeMap;
 
 use crate::chunk::{Chunk, ColumnCoders, FrameColumns, SampleColumns};
+use crate::events::{Accuracy, Coverage, Event, EventGroup, EventKind};
 use crate::model::*;
 
-/// Everything in a snapshot but its samples. Every row number in it is in range.
+/// The samples and events of a chunk, in no particular order.
+#[derive(Debug, Default)]
+#[allow(missing_docs, reason = "each is documented on its row type")]
+pub struct Records {
+    pub samples: Vec<Sample>,
+    pub events: Vec<Event>,
+}
+
+/// Everything in a snapshot but its samples and events. Every row number in it is in range.
 #[derive(Debug, Default)]
 #[allow(missing_docs, reason = "each table is documented on its row type")]
 pub struct Tables {
@@ -20,6 +29,9 @@ pub struct Tables {
     pub codes: Vec<Code>,
     pub frames: Vec<Frame>,
     pub stacks: Vec<Stack>,
+    /// The texts of events.
+    pub texts: Vec<String>,
+    pub coverage: Vec<Coverage>,
     pub losses: BTreeMap<Loss, u64>,
     /// What the recorder wants every reader to know, such as what it could not see.
     pub notes: Vec<String>,
@@ -63,8 +75,8 @@ impl Tables {
             .flat_map(|stack| self.inline_chain(stack.frame))
     }
 
-    /// Adds a chunk's rows and returns its samples, or `None` if it refers to a row that is not there.
-    pub(crate) fn absorb(&mut self, chunk: Chunk) -> Option<Vec<Sample>> {
+    /// Adds a chunk's rows and returns its records, or `None` if it refers to a row that is not there.
+    pub(crate) fn absorb(&mut self, chunk: Chunk) -> Option<Records> {
         let mut coders = ColumnCoders::default();
         if let Some(info) = chunk.info {
             self.info = info;
@@ -104,7 +116,27 @@ impl Tables {
             *total = total.checked_add(loss.count)?;
         }
         self.notes.extend(chunk.notes);
-        self.samples(&chunk.samples, &mut coders)
+        self.texts.extend(chunk.texts);
+        for coverage in chunk.coverage {
+            EventGroup::try_from(coverage.group).and(Accuracy::try_from(coverage.accuracy)).ok()?;
+            self.coverage.push(coverage);
+        }
+        chunk.events.iter().try_for_each(|event| self.check(event))?;
+        Some(Records { samples: self.samples(&chunk.samples, &mut coders)?, events: chunk.events })
+    }
+
+    fn check(&self, event: &Event) -> Option<()> {
+        let holds = |rows: &[Option<u32>], len: usize| rows.iter().flatten().all(|&row| (row as usize) < len);
+        let is_sound = EventKind::try_from(event.kind).is_ok()
+            && holds(&[Some(event.thread), event.owner], self.threads.len())
+            && holds(&[event.stack], self.stacks.len())
+            && holds(&[event.name, event.detail, event.tag].map(Some), self.texts.len());
+        is_sound.then_some(())
+    }
+
+    /// A text of an event.
+    pub fn text(&self, row: u32) -> &str {
+        &self.texts[row as usize]
     }
 
     fn absorb_frames(&mut self, columns: &FrameColumns, coders: &mut ColumnCoders) -> Option<()> {
@@ -130,7 +162,13 @@ impl Tables {
     fn samples(&self, columns: &SampleColumns, coders: &mut ColumnCoders) -> Option<Vec<Sample>> {
         let mut samples = Vec::with_capacity(columns.time_step.len());
         for (row, &step) in columns.time_step.iter().enumerate() {
+            let waker = match columns.waker.get(row)?.checked_sub(1) {
+                Some(waker) => Some(ThreadId(row_in(&self.threads, waker)?)),
+                None => None,
+            };
             samples.push(Sample {
+                waker,
+                reason: WaitReason::try_from(*columns.reason.get(row)?).ok()?,
                 time_us: coders.sample_time.decode(step),
                 thread: ThreadId(row_in(&self.threads, *columns.thread.get(row)?)?),
                 stack: StackId(row_in(&self.stacks, coders.sample_stack.decode(*columns.stack.get(row)?)?)?),

@@ -18,7 +18,7 @@ fn start() -> Writer<Vec<u8>> {
 }
 
 fn sample(time_us: u64, stack: StackId) -> Sample {
-    Sample { time_us, thread: ThreadId(0), stack, weight_ns: 1, state: ThreadState::Running, context: 0 }
+    Sample::running(time_us, ThreadId(0), stack, 1)
 }
 
 fn write(script: &Script) -> Vec<u8> {
@@ -44,8 +44,8 @@ fn write(script: &Script) -> Vec<u8> {
 fn read(bytes: &[u8]) -> Result<(Vec<Sample>, Tables, Ending), ReadError> {
     let mut reader = Reader::new(bytes)?;
     let mut samples = Vec::new();
-    while let Some(chunk) = reader.next_samples()? {
-        samples.extend(chunk);
+    while let Some(chunk) = reader.next_records()? {
+        samples.extend(chunk.samples);
     }
     let (tables, ending) = reader.finish();
     Ok((samples, tables, ending))
@@ -158,4 +158,26 @@ fn a_newer_version_asks_for_an_upgrade() {
     let mut bytes = write(&vec![]);
     bytes[8] = 2;
     assert!(read(&bytes).unwrap_err().to_string().contains("upgrade clrscope"));
+}
+
+#[test]
+fn waits_and_events_survive_and_are_checked() {
+    let mut writer = start();
+    let code = writer.code(function("1"), Tier::Tier1);
+    let frame = writer.frame(Frame { code, ..Frame::default() });
+    let (state, reason, waker) = (ThreadState::Waiting, WaitReason::Lock, Some(ThreadId(0)));
+    let wait = Sample { state, reason, waker, context: 3, ..sample(1, writer.stack(None, frame)) };
+    let event = Event { name: writer.text("Timeout"), stack: Some(0), ..Event::of(EventKind::Exception) };
+    writer.sample(wait);
+    writer.event(event.clone());
+    writer.flush(1).unwrap();
+    writer.event(Event { name: 2, ..event.clone() });
+    let bytes = writer.finish(2).unwrap();
+
+    let mut reader = Reader::new(&bytes[..]).unwrap();
+    let records = std::iter::from_fn(|| reader.next_records().unwrap()).last().unwrap();
+    assert_eq!((records.samples, records.events), (vec![wait], vec![event]));
+    let (tables, ending) = reader.finish();
+    assert_eq!(tables.texts, ["", "Timeout"]);
+    assert!(matches!(ending, Ending::Damaged(_)));
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use zstd::stream::raw::CParameter;
 
 use crate::chunk::{Chunk, ColumnCoders, LateName, LossCount};
+use crate::events::{Accuracy, Coverage, Event, EventGroup};
 use crate::framing::{ChunkHeader, MAGIC, VERSION, WINDOW_LOG};
 use crate::model::*;
 
@@ -19,6 +20,8 @@ const REMEMBERED_ROWS: usize = 57_000;
 /// A chunk with this many rows should be written now, to stay far below the reader's limit.
 const FULL_CHUNK_ROWS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 4096;
+const REMEMBERED_TEXTS: usize = 3500;
+const MAX_REMARKS: usize = 100;
 
 /// Gives equal rows one number. To keep memory flat it forgets everything at a limit, which
 /// costs only some repeated rows in the file.
@@ -64,7 +67,9 @@ pub struct Writer<W> {
     stacks: Interner<Stack>,
     frames: FxHashMap<Frame, FrameId>,
     frame_count: u32,
+    texts: Interner<String>,
     notes: Vec<String>,
+    coverage: Vec<Coverage>,
 }
 
 impl<W: Write> Writer<W> {
@@ -89,8 +94,11 @@ impl<W: Write> Writer<W> {
             stacks: Interner::new(REMEMBERED_STACKS),
             frames: FxHashMap::default(),
             frame_count: 0,
+            texts: Interner::new(REMEMBERED_TEXTS),
             notes: Vec::new(),
+            coverage: Vec::new(),
         };
+        writer.text("");
         writer.flush(0)?;
         Ok(writer)
     }
@@ -187,7 +195,37 @@ impl<W: Write> Writer<W> {
         columns.weight_ns.push(sample.weight_ns);
         columns.state.push(sample.state.into());
         columns.context.push(sample.context);
+        columns.reason.push(sample.reason.into());
+        columns.waker.push(sample.waker.map_or(0, |waker| waker.0 + 1));
         self.chunk_start_us = self.chunk_start_us.min(sample.time_us);
+    }
+
+    /// The row of a text for an event.
+    pub fn text(&mut self, text: &str) -> u32 {
+        let text = &text[..text.floor_char_boundary(MAX_NAME_BYTES)];
+        if text.is_empty() && self.texts.count > 0 {
+            return 0;
+        }
+        self.texts.rows.get(text).copied().unwrap_or_else(|| {
+            self.chunk_name_bytes += text.len();
+            self.texts.intern(text.to_owned(), |text, _| self.chunk.texts.push(text.clone()))
+        })
+    }
+
+    /// Adds an event.
+    pub fn event(&mut self, event: Event) {
+        self.chunk_start_us = self.chunk_start_us.min(event.time_us);
+        self.chunk.events.push(event);
+    }
+
+    /// Says, once, how far a group of events can be trusted.
+    pub fn cover(&mut self, group: EventGroup, accuracy: Accuracy, remark: &str) {
+        let remark = if self.coverage.len() < MAX_REMARKS { remark } else { "" };
+        let coverage = Coverage { group: group.into(), accuracy: accuracy.into(), remark: remark.to_owned() };
+        if !self.coverage.contains(&coverage) {
+            self.coverage.push(coverage.clone());
+            self.chunk.coverage.push(coverage);
+        }
     }
 
     /// Adds to the count of something lost.
@@ -202,8 +240,7 @@ impl<W: Write> Writer<W> {
 
     /// Adds, once, a sentence that every reader of the profile should see.
     pub fn note(&mut self, note: String) {
-        const MAX_NOTES: usize = 100;
-        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+        if self.notes.len() < MAX_REMARKS && !self.notes.contains(&note) {
             self.notes.push(note.clone());
             self.chunk.notes.push(note);
         }
@@ -213,7 +250,7 @@ impl<W: Write> Writer<W> {
     pub fn is_full(&self) -> bool {
         let chunk = &self.chunk;
         let rows = chunk.samples.thread.len() + chunk.stacks.frame.len() + chunk.frames.offset.len();
-        rows + self.chunk_name_bytes / 16 >= FULL_CHUNK_ROWS
+        rows + 4 * chunk.events.len() + self.chunk_name_bytes / 16 >= FULL_CHUNK_ROWS
     }
 
     /// Writes what was added as one chunk that covers the recording up to `end_us`.

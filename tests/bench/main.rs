@@ -1,8 +1,10 @@
 //! Measures what clrscope costs, side by side with its peers. `docs/performance.md` gives the method.
 
+mod cgroup;
 mod recorder;
 mod startup;
 mod time_taken;
+mod timeline;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -53,12 +55,14 @@ fn start_perf(mut command: Command) -> Child {
 }
 
 fn main() {
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 7] = [
         ("time-taken", time_taken::run),
         ("recorder", recorder::cpu_and_size),
         ("memory", recorder::memory),
         ("attach", startup::attach_pause),
         ("launch", startup::launch_delay),
+        ("timeline", timeline::under_load),
+        ("events", timeline::cost_of_events),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for name in &wanted {

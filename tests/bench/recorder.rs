@@ -9,6 +9,7 @@ use clrscope_testkit::{run, wrapped};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use crate::cgroup::Cgroup;
 use crate::{CLRSCOPE, median, perf_record, verdict};
 
 const SECONDS: u32 = 15;
@@ -78,7 +79,8 @@ pub fn cpu_and_size() {
     compare("One busy thread", &target, &["-t", &target.pid().to_string()]);
     drop(target);
     // perf's -p burns a core, so -a is its cheapest way to cover a thread pool.
-    compare("ASP.NET Core under wrk", &warm_service(ROUNDS as u32 * 3 * SECONDS).target, &["-a"]);
+    let service = warm_service(ROUNDS as u32 * 3 * SECONDS);
+    compare("ASP.NET Core under wrk", &service.target, &Cgroup::around(&service.target).perf_scope());
 }
 
 pub fn memory() {

@@ -8,6 +8,7 @@ use clrscope_testkit::target::{Target, send};
 use diagnostics_ipc::client::{Provider, SessionConfig};
 use nix::sys::signal::Signal;
 
+use crate::cgroup::Cgroup;
 use crate::{CLRSCOPE, median, perf_record, start_perf, verdict};
 
 const ROUNDS: usize = 31;
@@ -47,8 +48,9 @@ fn under_perf(target: &mut Target, scope: &[&str]) -> f64 {
 }
 
 fn under_event_pipe(target: &mut Target) -> f64 {
-    let providers = [Provider { name: "Microsoft-DotNETCore-SampleProfiler", keywords: 0, level: 4 }];
-    let config = SessionConfig { buffer_mb: 256, providers: &providers, rundown_keywords: 0 };
+    let providers = [Provider::new("Microsoft-DotNETCore-SampleProfiler", 0, 4)];
+    let config =
+        SessionConfig { buffer_mb: 256, providers: &providers, rundown_keywords: 0, with_stacks: true };
     with_session(socket_of(target), &config, |_| {}, || window(target))
 }
 
@@ -64,7 +66,7 @@ pub fn run() {
         ("clrscope, eBPF", |target| under_clrscope(target, "ebpf")),
         ("clrscope, perf events", |target| under_clrscope(target, "perf")),
         ("perf record -g -t", |target| under_perf(target, &["-t", &target.pid().to_string()])),
-        ("perf record -g -a", |target| under_perf(target, &["-a"])),
+        ("perf record -g -a -G", |target| under_perf(target, &Cgroup::around(target).perf_scope())),
         ("EventPipe", under_event_pipe),
     ];
     let rounds: Vec<_> = (0..ROUNDS).map(|_| profilers.map(|(_, measure)| measure(&mut target))).collect();

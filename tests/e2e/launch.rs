@@ -98,7 +98,7 @@ fn arguments_and_environment_stay_out_of_the_snapshot() {
     let snapshot = CLRSCOPE
         .launch(scenario(10, "split").args(["0.2", "0", "--password=hunter2"]).env("TOKEN", "hunter2"), &[]);
     let mut reader = clrscope_snapshot::Reader::new(std::fs::File::open(snapshot.path()).unwrap()).unwrap();
-    while reader.next_samples().unwrap().is_some() {}
+    while reader.next_records().unwrap().is_some() {}
     let everything = format!("{:?}", reader.finish().0);
     assert!(everything.contains("Split.Sixty") && !everything.contains("hunter2"));
 }

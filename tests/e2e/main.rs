@@ -11,6 +11,7 @@ mod names;
 mod other_runtimes;
 mod real_programs;
 mod stacks;
+mod timeline;
 
 use clrscope_testkit::dotnet::RUNTIMES;
 use clrscope_testkit::programs::scenario;

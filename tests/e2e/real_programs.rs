@@ -66,8 +66,7 @@ fn call_edges_match_the_runtimes_own_stack_walks() {
     /// Only writing an event goes this deep into the runtime in so short a time.
     const WALK_DEPTH: usize = 10;
     let service = LoadedService::start(120, &[]);
-    let providers =
-        [Provider { name: events::RUNTIME_PROVIDER, keywords: GC_KEYWORD, level: events::VERBOSE }];
+    let providers = [Provider::new(events::RUNTIME_PROVIDER, GC_KEYWORD, events::VERBOSE)];
     let rundown_keywords =
         events::JIT_KEYWORD | PRECOMPILED_KEYWORD | events::LOADER_KEYWORD | events::END_RUNDOWN_KEYWORD;
     let (mut walks, mut rows) = (HashMap::<u32, Vec<(u64, Vec<u64>)>>::new(), RangeMap::default());
@@ -82,7 +81,7 @@ fn call_edges_match_the_runtimes_own_stack_walks() {
     };
     let snapshot = with_session(
         socket_of(&service.target),
-        &SessionConfig { buffer_mb: 256, providers: &providers, rundown_keywords },
+        &SessionConfig { buffer_mb: 256, providers: &providers, rundown_keywords, with_stacks: true },
         on_event,
         || {
             let recorder = CLRSCOPE.attach(service.target.pid(), &["-F", "9999"]);
@@ -92,7 +91,8 @@ fn call_edges_match_the_runtimes_own_stack_walks() {
     );
 
     let mut reader = Reader::new(std::fs::File::open(snapshot.path()).unwrap()).unwrap();
-    let samples: Vec<_> = std::iter::from_fn(|| reader.next_samples().unwrap()).flatten().collect();
+    let samples: Vec<_> =
+        std::iter::from_fn(|| reader.next_records().unwrap()).flat_map(|records| records.samples).collect();
     let (tables, _) = reader.finish();
     let mut edges = 0;
     for sample in samples {

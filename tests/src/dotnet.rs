@@ -11,6 +11,9 @@ use crate::{cache, run, which};
 /// The major versions that the tests run on.
 pub const RUNTIMES: [u32; 5] = [6, 7, 8, 9, 10];
 
+/// Those that timelines are tested on.
+pub const TIMELINE_RUNTIMES: [u32; 3] = [8, 9, 10];
+
 /// A part of .NET, by major version.
 #[derive(Clone, Copy, Debug)]
 pub enum Part {
@@ -55,16 +58,17 @@ impl Part {
     /// The folder that it is installed in, and conda-forge's packages for that.
     fn conda_environment(self) -> (String, &'static [&'static str]) {
         let packages: &[&str] = match (self, self.major()) {
-            (Self::AspNetCore(major), _) => {
-                return (format!("aspnetcore-{major}"), &["dotnet-aspnetcore=10.0.0"]);
-            }
+            (Self::AspNetCore(_), 8) => &["dotnet-aspnetcore=8.0.15"],
+            (Self::AspNetCore(_), 9) => &["dotnet-aspnetcore=9.0.4"],
+            (Self::AspNetCore(_), _) => &["dotnet-aspnetcore=10.0.0"],
             (_, 6) => &["dotnet-sdk=6.0.428", "dotnet-runtime=6.0.36"],
             (_, 7) => &["dotnet-runtime=7.0.20"],
             (_, 8) => &["dotnet-runtime=8.0.15"],
             (_, 9) => &["dotnet-runtime=9.0.4"],
             _ => &["dotnet-sdk=10.0.401"],
         };
-        (self.major().to_string(), packages)
+        let prefix = if matches!(self, Self::AspNetCore(_)) { "aspnetcore-" } else { "" };
+        (format!("{prefix}{}", self.major()), packages)
     }
 
     /// The part, if the `dotnet` on `PATH` has it.

@@ -46,12 +46,29 @@ pub fn debug_scenarios(folder: &Path) -> PathBuf {
 /// `Scenarios.dll`, built for the oldest runtime so that it runs on all.
 pub static SCENARIOS: LazyLock<PathBuf> = LazyLock::new(|| build("Scenarios", 6).unwrap());
 static WEB_SERVICE: LazyLock<PathBuf> = LazyLock::new(|| build("WebService", 10).unwrap());
+static TIMELINE: LazyLock<PathBuf> = LazyLock::new(|| build("Timeline", 6).unwrap());
+static REQUESTS: LazyLock<PathBuf> = LazyLock::new(|| build("Requests", 6).unwrap());
+
+/// The program whose steps [`Target::step`] runs.
+pub fn timeline(major: u32) -> Command {
+    Part::Runtime(major).get().unwrap().exec(&TIMELINE)
+}
+
+/// A service that sends itself a round of requests at each [`Target::step`].
+pub fn requests(major: u32) -> Command {
+    Part::AspNetCore(major).get().unwrap().exec(&REQUESTS)
+}
 
 /// The command that runs a scenario on one major version of .NET.
 pub fn scenario(major: u32, name: &str) -> Command {
     let mut command = Part::Runtime(major).get().unwrap().exec(&SCENARIOS);
     command.arg(name);
     command
+}
+
+/// An ASP.NET Core service, whose greeting is its address.
+pub fn web_service() -> Command {
+    Part::AspNetCore(10).get().unwrap().exec(&WEB_SERVICE)
 }
 
 /// An ASP.NET Core service, with `wrk` sending it requests over loopback.
@@ -64,14 +81,7 @@ pub struct LoadedService {
 impl LoadedService {
     /// The load stops by itself after `seconds`, or when this is dropped.
     pub fn start(seconds: u32, environment: &[(&str, &str)]) -> Self {
-        let target = Target::start(
-            Part::AspNetCore(10)
-                .get()
-                .unwrap()
-                .command()
-                .arg(&*WEB_SERVICE)
-                .envs(environment.iter().copied()),
-        );
+        let target = Target::start(web_service().envs(environment.iter().copied()));
         let url = format!("{}/orders", target.greeting);
         let wrk = Command::new("wrk")
             .args(["-t1", "-c32", &format!("-d{seconds}s"), &url])

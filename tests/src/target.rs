@@ -82,6 +82,12 @@ impl Target {
         numbers.try_into().unwrap()
     }
 
+    /// Has it run a step, and returns what it measured of that.
+    pub fn step(&mut self, name: &str) -> serde_json::Value {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{name}").unwrap();
+        serde_json::from_str(&self.read_line()).unwrap()
+    }
+
     /// Asks it to end, and says whether it did so cleanly.
     pub fn finish(&mut self) -> bool {
         self.child.wait().unwrap().success()

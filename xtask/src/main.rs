@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use clrscope_testkit::dotnet::{Part, RUNTIMES};
+use clrscope_testkit::dotnet::{Part, RUNTIMES, TIMELINE_RUNTIMES};
 use clrscope_testkit::workspace;
 use packages::Need;
 
@@ -30,7 +30,7 @@ enum Task {
     },
     /// Measure clrscope's cost beside perf's and EventPipe's
     Bench {
-        /// Run only these parts: time-taken, recorder, memory, attach, launch
+        /// Run only these parts: time-taken, recorder, memory, attach, launch, timeline, events
         parts: Vec<String>,
     },
 }
@@ -68,8 +68,8 @@ fn cargo_as_root(arguments: &[&str]) -> Command {
 }
 
 fn install_dotnet() -> Result<()> {
-    let mut parts =
-        [Part::Sdk(6), Part::Sdk(10), Part::AspNetCore(10)].into_iter().chain(RUNTIMES.map(Part::Runtime));
+    let runtimes = RUNTIMES.map(Part::Runtime).into_iter().chain(TIMELINE_RUNTIMES.map(Part::AspNetCore));
+    let mut parts = [Part::Sdk(6), Part::Sdk(10)].into_iter().chain(runtimes);
     parts.try_for_each(|part| part.get().map(drop))
 }
 

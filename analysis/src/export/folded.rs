@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use crate::methods::Methods;
+use crate::profile::Profile;
 use crate::tree::CallTree;
 
 /// A name must not hold the separator, nor end in what readers would take for a second weight.
@@ -27,14 +28,17 @@ pub(super) fn for_each_path(
         path.truncate(ends.last().copied().unwrap_or(0));
         path.extend([if node.depth == 0 { "" } else { ";" }, &names[node.method as usize]]);
         ends.push(path.len());
-        if node.self_ns > 0 {
-            visit(&path, node.self_ns)?;
+        if node.own > 0 {
+            visit(&path, node.own)?;
         }
     }
     Ok(())
 }
 
-/// Writes a line for each call path: its frames from root to leaf, and its self time in microseconds.
-pub fn write_folded(tree: &CallTree, methods: &Methods, output: &mut impl Write) -> io::Result<()> {
-    for_each_path(tree, methods, |path, ns| writeln!(output, "{path} {}", ns.div_ceil(1000)))
+/// Writes a line for each call path: its frames from root to leaf, and its own weight, in microseconds if that is time.
+pub fn write_folded(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
+    let (tree, unit) = (CallTree::new(profile), profile.measure.unit());
+    for_each_path(&tree, &profile.snapshot.methods, |path, weight| {
+        writeln!(output, "{path} {}", unit.whole(weight))
+    })
 }

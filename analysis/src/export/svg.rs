@@ -8,7 +8,10 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded::{for_each_path, frame_name};
-use crate::methods::{Method, Methods};
+use crate::measure::Unit;
+use crate::methods::Method;
+use crate::named::Named;
+use crate::profile::Profile;
 use crate::tree::CallTree;
 
 const LEGEND: &str =
@@ -17,11 +20,8 @@ const LEGEND: &str =
 const MIN_PERCENT: f64 = 0.05;
 
 fn colour(method: &Method) -> Color {
-    let is_framework = ["System.", "Microsoft.", "Internal.", "Interop."]
-        .iter()
-        .any(|prefix| method.name.starts_with(prefix));
     let [r, g, b] = match method.kind {
-        FunctionKind::Managed if is_framework => [232, 208, 96],
+        FunctionKind::Managed if !method.is_user_code => [232, 208, 96],
         FunctionKind::Managed => [235, 130, 60],
         FunctionKind::Native | FunctionKind::Unnamed | FunctionKind::UnnamedGc | FunctionKind::Stub => {
             [130, 175, 225]
@@ -30,6 +30,7 @@ fn colour(method: &Method) -> Color {
         FunctionKind::Unknown
         | FunctionKind::Truncated
         | FunctionKind::Uncertain
+        | FunctionKind::Continuation
         | FunctionKind::Unattributed => [185, 185, 185],
     };
     // A steady shade for each name tells neighbours apart.
@@ -37,11 +38,11 @@ fn colour(method: &Method) -> Color {
     Color { r: r + shade, g: g + shade, b: b + shade }
 }
 
-/// Writes a flame graph of a tree that has some time.
-pub fn write_svg(tree: &CallTree, methods: &Methods, title: &str, output: impl Write) -> io::Result<()> {
-    let mut lines = Vec::new();
-    for_each_path(&without_slivers(tree), methods, |path, ns| {
-        lines.push(format!("{path} {}", ns.div_ceil(1000)));
+/// Writes a flame graph of a profile that has some weight.
+pub fn write_svg(profile: &Profile, output: impl Write) -> io::Result<()> {
+    let (methods, unit, mut lines) = (&profile.snapshot.methods, profile.measure.unit(), Vec::new());
+    for_each_path(&without_slivers(&CallTree::new(profile)), methods, |path, weight| {
+        lines.push(format!("{path} {}", unit.whole(weight)));
         Ok(())
     })?;
     let mut palette = PaletteMap::default();
@@ -49,9 +50,10 @@ pub fn write_svg(tree: &CallTree, methods: &Methods, title: &str, output: impl W
         palette.insert(frame_name(&method.name), colour(method));
     }
     let mut options = Options::default();
-    options.title = title.to_owned();
+    options.title = format!("{} of {}", profile.measure.title(), profile.snapshot.subject());
     options.subtitle = Some(LEGEND.to_owned());
-    (options.count_name, options.factor) = ("ms".to_owned(), 0.001);
+    (options.count_name, options.factor) =
+        (unit.name().to_owned(), if unit == Unit::Time { 0.001 } else { 1.0 });
     options.name_type = "Method:".to_owned();
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     // The end of a .NET name says the most.
@@ -62,15 +64,15 @@ pub fn write_svg(tree: &CallTree, methods: &Methods, title: &str, output: impl W
 
 /// Folds each subtree that is too thin to see into its caller, which keeps the file small.
 fn without_slivers(tree: &CallTree) -> CallTree {
-    let total_ns: u64 = tree.nodes.iter().map(|node| node.self_ns).sum();
+    let total: u64 = tree.nodes.iter().map(|node| node.own).sum();
     let (mut kept, mut path) = (Vec::<crate::Node>::new(), Vec::<usize>::new());
     for node in &tree.nodes {
         path.truncate(node.depth as usize);
-        if node.depth == 0 || node.total_ns as f64 >= total_ns as f64 * MIN_PERCENT / 100.0 {
+        if node.depth == 0 || node.total as f64 >= total as f64 * MIN_PERCENT / 100.0 {
             path.push(kept.len());
             kept.push(*node);
         } else if let Some(&caller) = path.last() {
-            kept[caller].self_ns += node.self_ns;
+            kept[caller].own += node.own;
         }
     }
     CallTree { nodes: kept, leaf_methods: Vec::new() }

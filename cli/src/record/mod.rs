@@ -11,16 +11,21 @@ use std::process::{Child, ExitCode};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
-use clrscope_analysis::{Filters, Profile, printable};
-use clrscope_collector::{self as collector, BackendKind, NameSources, Options, Recording, Stopper};
+use clrscope_analysis::{Detail, Filters, Measure, Profile, Selection, Snapshot, printable};
+use clrscope_collector::{
+    self as collector, BackendKind, NameSources, Options, Recording, Stopper, TimelineOptions,
+};
+use clrscope_snapshot::EventGroup;
 use indicatif::DecimalBytes;
 use progress::ProgressLine;
 
-use crate::args::{Backend, NameSource, Record};
+use crate::args::{Backend, Mode, NameSource, Record};
 use crate::output::{self, Output};
 use crate::report;
 
 const TOP_METHODS: usize = 10;
+/// The summary of a larger timeline leaves out its events, so that the recorder's memory stays small.
+const MAX_DETAILED_BYTES: u64 = 1 << 20;
 /// As a shell reports a command that it cannot find, or cannot run.
 const NOT_FOUND: u8 = 127;
 const NOT_RUNNABLE: u8 = 126;
@@ -44,7 +49,20 @@ impl Write for Sink {
     }
 }
 
-fn options(args: &Record) -> Options {
+fn timeline(args: &Record) -> Result<Option<TimelineOptions>> {
+    match (args.mode, args.events.is_empty()) {
+        (Some(Mode::Sampling), false) => {
+            bail!("only a timeline has events. Use --mode timeline, or leave out --events")
+        }
+        (Some(Mode::Sampling) | None, true) => return Ok(None),
+        _ => {}
+    }
+    let last_word = |group| args.events.iter().rfind(|change| change.0 == group).map(|change| change.1);
+    let groups = EventGroup::all().filter(|&group| last_word(group).unwrap_or(group.is_default())).collect();
+    Ok(Some(TimelineOptions { groups, keeps_sensitive: args.keep_sensitive }))
+}
+
+fn options(args: &Record, timeline: Option<TimelineOptions>) -> Options {
     let allows = |source| args.names.contains(&source);
     Options {
         backend: match args.backend {
@@ -52,6 +70,7 @@ fn options(args: &Record) -> Options {
             Backend::Ebpf => Some(BackendKind::Ebpf),
             Backend::Perf => Some(BackendKind::Perf),
         },
+        timeline,
         frequency: args.frequency,
         duration: args.duration,
         name_sources: NameSources {
@@ -93,6 +112,7 @@ fn launch_name(command: &[std::ffi::OsString]) -> String {
 }
 
 pub fn run(args: Record) -> Result<ExitCode> {
+    let timeline = timeline(&args)?;
     let pid = args.process.as_deref().map(collector::find_process).transpose()?;
     let name = pid.map_or_else(|| launch_name(&args.command), collector::process_name);
     let path = args.output.clone().unwrap_or_else(|| default_path(&name));
@@ -110,15 +130,17 @@ pub fn run(args: Record) -> Result<ExitCode> {
     let output = Output::create(&path, args.overwrite, 0o600)?;
     let mut sink = Sink { copy: output.path.is_none().then(|| tempfile::tempfile().ok()).flatten(), output };
     let stopper = Stopper::default();
+    timeline.iter().flat_map(TimelineOptions::side_effects).for_each(|effect| say!("Note: {effect}."));
+    let (is_timeline, options) = (timeline.is_some(), options(&args, timeline));
 
     if let Some(pid) = pid {
         signals::stop_on_signal(&stopper, None)?;
-        let recording = Recording::attach(pid, args.native, options(&args))?;
+        let recording = Recording::attach(pid, args.native, options)?;
         record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, false))?;
-        summarise(sink, !uses_stdout)?;
+        summarise(sink, is_timeline, !uses_stdout)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (recording, child) = match Recording::launch(&args.command[0], &args.command[1..], options(&args)) {
+    let (recording, child) = match Recording::launch(&args.command[0], &args.command[1..], options) {
         Ok(launched) => launched,
         Err(error @ collector::Error::Launch { .. }) => {
             let is_missing = matches!(&error, collector::Error::Launch { cause, .. } if cause.kind() == io::ErrorKind::NotFound);
@@ -130,7 +152,7 @@ pub fn run(args: Record) -> Result<ExitCode> {
     // Whatever goes wrong from here on, the program runs to its own end.
     let recorded = signals::stop_on_signal(&stopper, Some(child.id()))
         .and_then(|()| record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, true)))
-        .and_then(|()| summarise(sink, false))
+        .and_then(|()| summarise(sink, is_timeline, false))
         .inspect_err(crate::complain);
     Ok(wait_for(child)?.max(recorded.is_err().into()).into())
 }
@@ -150,13 +172,16 @@ fn wait_for(mut child: Child) -> Result<u8> {
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
 
-fn summarise(sink: Sink, may_use_stdout: bool) -> Result<()> {
+fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> {
     let Sink { output: Output { file, path, .. }, copy } = sink;
     let Some(mut saved) = copy.or(path.is_some().then_some(file)) else { return Ok(()) };
     saved.rewind()?;
-    let profile = Profile::read(BufReader::new(&saved), &Filters::default(), |_| {})?;
-    let mut text = Vec::new();
-    report::write_summary(&mut text, &profile, false)?;
+    let size = saved.metadata()?.len();
+    let detail = if is_timeline && size <= MAX_DETAILED_BYTES { Detail::All } else { Detail::Totals };
+    let snapshot = Snapshot::read(BufReader::new(&saved), detail, |_| {})?;
+    let selection = Selection::new(&snapshot, &Filters::default()).map_err(anyhow::Error::msg)?;
+    let (profile, mut text) = (Profile::new(&selection, Measure::Cpu), Vec::new());
+    report::write_summary(&mut text, &selection, &profile, false, None)?;
     report::write_hot_spots(&mut text, &profile, TOP_METHODS)?;
     say!("");
     if may_use_stdout {
@@ -167,8 +192,9 @@ fn summarise(sink: Sink, may_use_stdout: bool) -> Result<()> {
     if let Some(path) = path {
         let quoted = |path: &Path| printable(&shlex::try_quote(&path.to_string_lossy()).unwrap_or_default());
         let (file, graph) = (quoted(&path), quoted(&path.with_extension("svg")));
-        say!("\nSaved {file} ({}). Next:", DecimalBytes(saved.metadata()?.len()));
-        say!("  clrscope report {file} --tree\n  clrscope export {file} --format svg -o {graph}");
+        say!("\nSaved {file} ({}). Next:", DecimalBytes(size));
+        let measure = if is_timeline { " --measure wall" } else { "" };
+        say!("  clrscope report {file}{measure} --tree\n  clrscope export {file} --format svg -o {graph}");
     }
     Ok(())
 }

@@ -2,11 +2,15 @@
 
 use std::io::{self, Write};
 
-use clrscope_analysis::{CallTree, FileTimes, HotSpot, Node, Profile, Quality, hot_spots};
+use clrscope_analysis::{
+    Activity, CallTree, FileTimes, HotSpot, Named, Node, Profile, Quality, Row, Selection, Snapshot, Summary,
+    Table, ThreadKind, Times, Unit, Vitals, WallTime, freezes, hot_spots, wakers,
+};
 use clrscope_snapshot::{Ending, Loss, Process, Tier};
 use serde_json::{Map, Value, json};
 
-use crate::units::{milliseconds, percent};
+use crate::args::Report;
+use crate::units::percent;
 
 fn tier_name(tier: Tier) -> &'static str {
     match tier {
@@ -32,43 +36,80 @@ fn loss_name(cause: Loss) -> &'static str {
         Loss::CutUnreadableStack => "cut-unreadable-stack",
         Loss::CutNoUnwindInfo => "cut-no-unwind-info",
         Loss::Uncertain => "uncertain",
+        Loss::TooManyThreads => "too-many-threads",
+        Loss::TimelineRecords => "timeline-records",
     }
+}
+
+fn states(times: &Times) -> Value {
+    let ms = |activity: Activity| Unit::Time.value(times[activity]);
+    let reasons = Activity::all()
+        .filter(|activity| activity.is_waiting())
+        .map(|activity| (activity.name(), ms(activity)));
+    json!({
+        "running": ms(Activity::Running),
+        "ready": ms(Activity::Ready),
+        "waiting": Unit::Time.value(times.sum(Activity::is_waiting)),
+        "idle": ms(Activity::Idle),
+        "reasons": Value::from_iter(reasons),
+    })
+}
+
+fn timeline(selection: &Selection, ui_thread: Option<&str>) -> Value {
+    let (snapshot, wall) = (selection.snapshot, WallTime::of(selection));
+    let tables = &snapshot.tables;
+    let threads = tables.threads.iter().zip(&wall.threads).filter(|(_, times)| times.sum(|_| true) > 0).map(|(thread, times)| {
+        let (pid, kind) = (tables.processes[thread.process as usize].pid, ThreadKind::of(thread, tables));
+        json!({ "pid": pid, "tid": thread.tid, "name": thread.name, "kind": kind, "states": states(times) })
+    });
+    let events = Table::all().filter_map(|table| Some((table.name(), json!(Summary::of(table, selection)?))));
+    let wakers = wakers(selection).into_iter().map(|(waiter, waker, ns)| {
+        let [tid, waker] = [waiter, waker].map(|thread| tables.threads[thread.index()].tid);
+        json!({ "tid": tid, "waker": waker, "duration": Unit::Time.value(ns) })
+    });
+    json!({
+        "states": states(&wall.all),
+        "threads": Value::from_iter(threads),
+        "wakers": Value::from_iter(wakers),
+        "events": Value::from_iter(events),
+        "vitals": Vitals::of(selection),
+        "freezes": freezes(selection, ui_thread),
+    })
 }
 
 pub fn write(
     out: &mut dyn Write,
+    selection: &Selection,
     profile: &Profile,
-    with_tree: bool,
+    args: &Report,
     lines: Option<&[FileTimes]>,
 ) -> io::Result<()> {
-    let Profile { tables, methods, .. } = profile;
+    let Snapshot { tables, methods, .. } = profile.snapshot;
+    let value = |weight| profile.measure.unit().value(weight);
     let (tree, quality) = (CallTree::new(profile), Quality::of(profile));
     let method = |spot: &HotSpot| {
-        let tiers: Map<_, _> = spot
-            .tiers
-            .iter()
-            .map(|(&tier, &ns)| (tier_name(tier).to_owned(), milliseconds(ns).into()))
-            .collect();
+        let tiers: Map<_, _> =
+            spot.tiers.iter().map(|(&tier, &ns)| (tier_name(tier).to_owned(), value(ns).into())).collect();
         json!({
             "name": methods[spot.method].name,
-            "self": milliseconds(spot.self_ns),
-            "total": milliseconds(spot.total_ns),
+            "self": value(spot.own),
+            "total": value(spot.total),
             "module": methods[spot.method].module.map(|module| &tables.modules[module as usize].name),
-            "inlined": milliseconds(spot.inlined_ns),
+            "inlined": value(spot.inlined),
             "tiers": tiers,
         })
     };
-    let process = |process: &Process| json!({ "pid": process.pid, "name": process.name, "runtime": process.runtime, "kernel_cpu": milliseconds(process.accounted_cpu_ns) });
+    let process = |process: &Process| json!({ "pid": process.pid, "name": process.name, "runtime": process.runtime, "container": process.container, "kernel_cpu": Unit::Time.value(process.accounted_cpu_ns) });
     let mut report = json!({
-        "measure": "cpu",
-        "unit": "ms",
-        "total": milliseconds(profile.total_ns()),
+        "measure": profile.measure,
+        "unit": profile.measure.unit(),
+        "total": value(profile.total()),
         "duration": tables.duration_us as f64 / 1e3,
         "backend": tables.info.backend,
         "frequency": tables.info.frequency,
         "processes": Value::from_iter(tables.processes.iter().map(process)),
         "quality": {
-            "complete": profile.ending == Ending::Complete,
+            "complete": profile.snapshot.ending == Ending::Complete,
             "samples": quality.samples,
             "reach_root_percent": percent(quality.reach_root, quality.samples),
             "unknown_frame_percent": percent(quality.with_unknown_frame, quality.samples),
@@ -77,9 +118,16 @@ pub fn write(
         },
         "methods": Value::from_iter(hot_spots(profile, &tree).iter().map(method)),
     });
-    if with_tree {
+    if tables.info.is_timeline {
+        report["timeline"] = timeline(selection, args.ui_thread.as_deref());
+    }
+    if let Some(table) = args.list {
+        report["list"] =
+            selection.events(table.kind()).map(|event| json!(Row::of(event, profile.snapshot))).collect();
+    }
+    if args.tree {
         let node = |node: &Node| {
-            let (own, total) = (milliseconds(node.self_ns), milliseconds(node.total_ns));
+            let (own, total) = (value(node.own), value(node.total));
             json!({ "name": methods[node.method].name, "depth": node.depth, "self": own, "total": total, "inlined": node.is_inlined })
         };
         report["tree"] = tree.nodes.iter().map(node).collect();
@@ -88,7 +136,7 @@ pub fn write(
         let lines = files.iter().flat_map(|times| {
             times.lines.iter().map(|(line, time)| {
                 let (file, line) = times.file.map(|file| (&file.path, line)).unzip();
-                let (own, total) = (milliseconds(time.self_ns), milliseconds(time.total_ns));
+                let (own, total) = (value(time.own), value(time.total));
                 json!({ "name": methods[times.method].name, "file": file, "line": line, "self": own, "total": total })
             })
         });

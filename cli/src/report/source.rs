@@ -13,7 +13,7 @@ use crate::units::share;
 const MAX_SOURCE_BYTES: u64 = 32 << 20;
 const CONTEXT_LINES: u32 = 3;
 
-pub fn lines_of<'a>(profile: &'a Profile, pattern: &str) -> Result<Vec<FileTimes<'a>>> {
+pub fn lines_of<'a>(profile: &Profile<'a>, pattern: &str) -> Result<Vec<FileTimes<'a>>> {
     let files = line_times(profile, pattern);
     let Some(heaviest) = files.first() else {
         bail!(
@@ -21,9 +21,10 @@ pub fn lines_of<'a>(profile: &'a Profile, pattern: &str) -> Result<Vec<FileTimes
         );
     };
     if files.iter().all(|times| times.file.is_none()) {
-        let method = &profile.methods[heaviest.method];
-        let module =
-            method.module.map_or("its assembly", |module| &profile.tables.modules[module as usize].name);
+        let method = &profile.snapshot.methods[heaviest.method];
+        let module = method
+            .module
+            .map_or("its assembly", |module| &profile.snapshot.tables.modules[module as usize].name);
         bail!(
             "{} has no line numbers. Pass the folder that holds the portable PDB of {module} with --symbols DIR",
             method.name
@@ -70,12 +71,16 @@ pub fn write(
     files: &[FileTimes],
     root: Option<&Path>,
 ) -> io::Result<()> {
-    let total_ns = profile.total_ns();
-    let cell = |ns| if ns == 0 { String::new() } else { share(ns, total_ns) };
+    let total = profile.total();
+    let cell = |ns| if ns == 0 { String::new() } else { share(ns, total, profile.measure.unit()) };
     for FileTimes { method, file, lines } in files {
-        let name = &profile.methods[*method].name;
+        let name = &profile.snapshot.methods[*method].name;
         let Some(file) = file else {
-            writeln!(out, "\n{name}: {} has no line", share(lines[&0].total_ns, total_ns).trim_start())?;
+            writeln!(
+                out,
+                "\n{name}: {} has no line",
+                share(lines[&0].total, total, profile.measure.unit()).trim_start()
+            )?;
             continue;
         };
         writeln!(out, "\n{name}, in {}", printable(&file.path))?;
@@ -90,11 +95,11 @@ pub fn write(
         };
         let shown =
             std::collections::BTreeSet::from_iter(lines.keys().flat_map(around).chain(lines.keys().copied()));
-        writeln!(out, "{:>15}  {:>15}  {:>5}", "Self", "Total", "Line")?;
+        writeln!(out, "{:>16}  {:>16}  {:>5}", "Self", "Total", "Line")?;
         let mut previous = None;
         for line in shown {
             if previous.replace(line).is_some_and(|previous| previous + 1 < line) && !text.is_empty() {
-                writeln!(out, "{:>39}", "...")?;
+                writeln!(out, "{:>41}", "...")?;
             }
             let (time, code) = (
                 lines.get(&line).copied().unwrap_or_default(),
@@ -102,9 +107,9 @@ pub fn write(
             );
             writeln!(
                 out,
-                "{:15}  {:15}  {line:5}  {}",
-                cell(time.self_ns),
-                cell(time.total_ns),
+                "{:16}  {:16}  {line:5}  {}",
+                cell(time.own),
+                cell(time.total),
                 printable(&code.replace('\t', "    "))
             )?;
         }

@@ -166,6 +166,7 @@ impl Library {
     fn unnamed(&self, role: Option<Role>) -> Name {
         let name = &self.module.name;
         let (label, kind) = match (role, name.as_str()) {
+            (Some(Role::Method(method)), _) => return Name::new(method, FunctionKind::Native),
             (Some(Role::Gc), _) | (_, "libclrgc.so" | "libclrgcexp.so") => (": GC", FunctionKind::UnnamedGc),
             (Some(Role::Runtime), _) => (": runtime", FunctionKind::Unnamed),
             (None, "libclrjit.so") => (": JIT", FunctionKind::Unnamed),
@@ -180,4 +181,5 @@ impl Library {
 pub enum Role {
     Gc,
     Runtime,
+    Method(&'static str),
 }

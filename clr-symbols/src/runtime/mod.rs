@@ -4,6 +4,7 @@
 mod code_index;
 mod identify;
 mod layout;
+mod waits;
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -58,6 +59,7 @@ pub struct CoreClr {
     descriptor: Option<u64>,
     layout: OnceCell<Layout>,
     gc_entry_points: OnceCell<Vec<u64>>,
+    waits: OnceCell<rustc_hash::FxHashMap<u64, &'static str>>,
 }
 
 impl CoreClr {
@@ -65,7 +67,7 @@ impl CoreClr {
         let exports = elf.exports(["g_dacTable", "DotNetRuntimeContractDescriptor"]);
         let [dac_table, descriptor] =
             exports.map(|export| export?.checked_add(bias).filter(|&address| address < 1 << 57));
-        let (layout, gc_entry_points) = Default::default();
+        let (layout, gc_entry_points, waits) = Default::default();
         Some(Self {
             memory,
             major: version.map(|version| version.major),
@@ -74,6 +76,7 @@ impl CoreClr {
             descriptor,
             layout,
             gc_entry_points,
+            waits,
         })
     }
 
@@ -207,6 +210,11 @@ impl CoreClr {
             rest = rest.skip(4 + len);
         }
         Some((IlMap::parse(&rest, layout.format), inline_map))
+    }
+
+    /// The waiting method that the function at this address in the runtime's file carries out.
+    pub fn waiting_method(&self, elf: &Elf, function: u64) -> Option<&'static str> {
+        self.waits.get_or_init(|| waits::find(elf).unwrap_or_default()).get(&function).copied()
     }
 
     /// Whether the function at this address in the runtime's file is a method of the collector's

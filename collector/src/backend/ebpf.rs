@@ -3,24 +3,29 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use clr_symbols::KernelSymbols;
-use clrscope_bpf::{KERNEL_STACK_PATCH, Losses, Programs, SampleHeader, TimerProgram};
-use clrscope_snapshot::Loss;
+use clrscope_bpf::{self as bpf, ACCOUNT_BYTES, Body, Head, Losses, Programs, Timeline, TimerProgram};
+use clrscope_snapshot::{Loss, ThreadState};
 use perf_event::Sampler;
+use rustc_hash::FxHashMap;
 
-use super::{Backend, Scope, perf_events};
+use super::{Backend, Scope, ebpf_records, perf_events};
 use crate::host::process_exists;
-use crate::raw::{self, BeyondLeaf, RawSample, Record, RecordKind, Registers};
+use crate::raw::{Moment, Record};
 
 const SIDE_BAND_RING_BYTES: usize = 128 << 10;
-/// Where each register, by DWARF number, is in the kernel's `struct pt_regs`.
-const REGISTER_SLOTS: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
-const IP_SLOT: usize = 16;
+/// Threads beyond this get their turn in the next scan.
+const MAX_SCANNED_STACK_BYTES: usize = 8 << 20;
+/// What each of the programs' [`Losses`] counts.
+const LOSS_CAUSES: [Loss; 4] =
+    [Loss::BufferFull, Loss::TooManyProcesses, Loss::TooManyThreads, Loss::TimelineRecords];
 
 pub struct Ebpf {
     timers: Vec<Sampler>,
     programs: Programs,
     reported: Losses,
     reported_side_band_losses: u64,
+    /// For each thread, the start of the episode whose stack was read.
+    read_stacks: FxHashMap<u32, u64>,
 }
 
 impl Ebpf {
@@ -32,14 +37,19 @@ impl Ebpf {
         }
     }
 
-    pub fn start(scope: Scope, period_ns: u64, program: TimerProgram) -> Result<Self, clrscope_bpf::Error> {
+    pub fn start(
+        scope: Scope,
+        period_ns: u64,
+        program: TimerProgram,
+        timeline: Option<Timeline>,
+    ) -> Result<Self, clrscope_bpf::Error> {
         // Opening the timers first finds out in microseconds whether we may.
         let mut builder = perf_events::timer(period_ns);
         builder.any_pid().include_kernel().exclude_idle(true).wakeup_watermark(SIDE_BAND_RING_BYTES / 4);
         let open = |cpu| builder.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
         let mut timers: Vec<_> =
             perf_events::online_cpus()?.into_iter().map(open).collect::<Result<_, _>>()?;
-        let mut programs = Programs::load(scope.pid())?;
+        let mut programs = Programs::load(scope.pid(), timeline)?;
         let program = programs.timer_program(program)?;
         if let Scope::Children = scope {
             programs.sample_descendants(std::process::id())?;
@@ -48,39 +58,49 @@ impl Ebpf {
             timer.set_bpf(program)?;
             timer.enable()?;
         }
-        Ok(Self { timers, programs, reported: Losses::default(), reported_side_band_losses: 0 })
+        let (reported, read_stacks) = Default::default();
+        Ok(Self { timers, programs, reported, reported_side_band_losses: 0, read_stacks })
     }
-}
 
-fn sample(record: &[u8]) -> Option<Record> {
-    let (header, patches) = SampleHeader::parse(record)?;
-    let mut rest = patches;
-    let kernel_stack =
-        std::iter::from_fn(|| raw::next_patch(&mut rest)).find(|&(offset, _)| offset == KERNEL_STACK_PATCH);
-    let kernel_stack = kernel_stack.map_or(&[][..], |(_, bytes)| bytes.as_chunks().0);
-    let registers = Registers {
-        ip: header.registers[IP_SLOT],
-        general: REGISTER_SLOTS.map(|slot| header.registers[slot]),
-    };
-    let sample = RawSample {
-        mirror: header.mirror,
-        patches: patches.to_vec(),
-        is_patches_only: header.continues(),
-        registers: header.has_user_stack().then_some(registers),
-        kernel_stack: kernel_stack.iter().map(|&word| u64::from_le_bytes(word)).collect(),
-        leaf: header.leaf,
-        beyond_leaf: if header.has_gap() {
-            BeyondLeaf::Gap { root: header.root, links: header.links }
-        } else {
-            BeyondLeaf::Nothing
-        },
-    };
-    Some(Record {
-        time: header.time,
-        pid: header.pid,
-        tid: header.tid,
-        kind: RecordKind::Sample(sample.into()),
-    })
+    fn accounts(&mut self) -> Vec<(Head, Box<bpf::Account>)> {
+        // A scan that fails leaves its time to the next one.
+        let bytes = self.programs.scan_threads().unwrap_or_default();
+        let account = |record| match bpf::parse(record)? {
+            (head, Body::Account(account)) => Some((head, account)),
+            _ => None,
+        };
+        bytes.chunks(ACCOUNT_BYTES).filter_map(account).collect()
+    }
+
+    /// A thread that sleeps on cannot send its own stack.
+    fn read_sleepers(&mut self, accounts: &[(Head, Box<bpf::Account>)], moment: Moment) -> Vec<Record> {
+        let (mut known, mut stacks, mut bytes) =
+            (std::mem::take(&mut self.read_stacks), FxHashMap::default(), 0);
+        for (head, account) in accounts {
+            let thread = ebpf_records::scanned_thread(head, account);
+            let is_wanted = match moment {
+                Moment::Between => thread.is_in_long_episode(head.time),
+                _ => thread.state != ThreadState::Running,
+            };
+            if known.remove(&head.tid) == Some(thread.since) {
+                self.read_stacks.insert(head.tid, thread.since);
+            } else if is_wanted
+                && bytes < MAX_SCANNED_STACK_BYTES
+                && let Some((stack, len)) =
+                    thread.read_stack(ebpf_records::registers(&account.registers), account.stack_top)
+            {
+                stacks.insert((head.tid, thread.since), stack);
+                bytes += len;
+            }
+        }
+        let afterwards = if stacks.is_empty() { Vec::new() } else { self.accounts() };
+        let unchanged = afterwards.iter().filter_map(|(head, account)| {
+            stacks
+                .remove(&(head.tid, account.since))
+                .inspect(|_| _ = self.read_stacks.insert(head.tid, account.since))
+        });
+        unchanged.collect()
+    }
 }
 
 impl Backend for Ebpf {
@@ -98,7 +118,17 @@ impl Backend for Ebpf {
         }
         self.reported_side_band_losses +=
             perf_events::reported_losses(&records[first..], Loss::ProcessEventsLost);
-        self.programs.drain(|record| records.extend(sample(record)));
+        self.programs.drain(|record| ebpf_records::add(record, records));
+    }
+
+    fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {
+        if moment == Moment::End {
+            // This fails only if operations were not being timed.
+            let _ = self.programs.stop_io();
+        }
+        let accounts = self.accounts();
+        accounts.iter().for_each(|(head, account)| ebpf_records::add_account(head, account, moment, records));
+        records.extend(self.read_sleepers(&accounts, moment));
     }
 
     fn last_losses(&mut self) -> Record {
@@ -113,10 +143,8 @@ impl Backend for Ebpf {
         self.programs.forget_targets(|pid| !process_exists(pid));
         let Ok(losses) = self.programs.losses() else { return };
         let before = std::mem::replace(&mut self.reported, losses);
-        records.push(Record::lost(Loss::BufferFull, losses.buffer_full - before.buffer_full));
-        records.push(Record::lost(
-            Loss::TooManyProcesses,
-            losses.too_many_processes - before.too_many_processes,
-        ));
+        records.extend(
+            (0..losses.len()).map(|cause| Record::lost(LOSS_CAUSES[cause], losses[cause] - before[cause])),
+        );
     }
 }

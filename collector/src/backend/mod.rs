@@ -1,21 +1,25 @@
 //! The ways of taking samples, and the choice between them.
 
 mod ebpf;
+mod ebpf_records;
 mod perf;
 mod perf_events;
+mod perf_switches;
 pub mod reader;
+mod scan;
 
 use std::error::Error as StdError;
 use std::fmt;
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use clr_symbols::KernelSymbols;
-use clrscope_bpf::TimerProgram;
+use clrscope_bpf::{Timeline, TimerProgram};
 use rustix::io::Errno;
 
 use crate::error::Error;
 use crate::host;
-use crate::raw::Record;
+use crate::raw::{Moment, Record};
 
 /// A way of taking samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +58,14 @@ pub trait Backend: Send {
     /// Appends every record that is waiting, in order for each CPU.
     fn drain(&mut self, records: &mut Vec<Record>);
 
+    /// How often it must be drained, if that is more than the rings need.
+    fn interval(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Appends the account of each thread of a timeline.
+    fn scan(&mut self, moment: Moment, records: &mut Vec<Record>);
+
     /// Called about once a second, and at the end.
     fn tidy(&mut self, _records: &mut Vec<Record>) {}
 
@@ -69,9 +81,15 @@ pub struct Started {
 }
 
 /// Starts the back end that was asked for, or else the best that is allowed.
-pub fn start(wanted: Option<BackendKind>, scope: Scope, period_ns: u64) -> Result<Started, Error> {
+pub fn start(
+    wanted: Option<BackendKind>,
+    scope: Scope,
+    period_ns: u64,
+    timeline: Option<Timeline>,
+) -> Result<Started, Error> {
     let ebpf = || {
-        let mut backend = ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample).map_err(explain_ebpf)?;
+        let mut backend =
+            ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample, timeline).map_err(explain_ebpf)?;
         Ok(Started {
             kernel: Some(backend.kernel_symbols()),
             backend: Box::new(backend),
@@ -81,7 +99,8 @@ pub fn start(wanted: Option<BackendKind>, scope: Scope, period_ns: u64) -> Resul
     let perf = || {
         // Before the timers start, since the rings would fill meanwhile.
         let kernel = perf::may_sample_kernel().then(KernelSymbols::from_kallsyms);
-        let backend = perf::Perf::start(scope, period_ns, kernel.is_some()).map_err(explain_perf)?;
+        let backend = perf::Perf::start(scope, period_ns, kernel.is_some(), timeline.is_some())
+            .map_err(explain_perf)?;
         Ok(Started { backend: Box::new(backend), kind: BackendKind::Perf, kernel })
     };
     match wanted {
@@ -94,7 +113,7 @@ pub fn start(wanted: Option<BackendKind>, scope: Scope, period_ns: u64) -> Resul
 /// Runs an empty eBPF program on the sampler's timers until the result is dropped, to measure the
 /// least that sampling can cost.
 pub fn run_empty_program(period_ns: u64) -> Result<impl Sized, Error> {
-    ebpf::Ebpf::start(Scope::Process(std::process::id()), period_ns, TimerProgram::Empty)
+    ebpf::Ebpf::start(Scope::Process(std::process::id()), period_ns, TimerProgram::Empty, None)
         .map_err(explain_ebpf)
 }
 

@@ -4,17 +4,19 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
 
-use clrscope_snapshot::Loss;
+use clrscope_snapshot::{Loss, ThreadState};
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler, data};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 
 use super::perf_events::{self, Format};
+use super::perf_switches::{Switch, Switches};
 use super::{Backend, Scope};
 use crate::host;
-use crate::raw::{BeyondLeaf, RawSample, Record, RecordKind, Region, Registers};
+use crate::raw::{self, BeyondLeaf, Moment, RawSample, Record, RecordKind, Region, Registers};
 
 /// Without privilege, all rings together must fit in the locked-memory limit.
 const RING_SIZES: [usize; 6] = [2 << 20, 1 << 20, 512 << 10, 256 << 10, 128 << 10, 64 << 10];
@@ -29,6 +31,10 @@ const IP_SLOT: usize = 8;
 const USER_CONTEXT: u64 = -512i64 as u64;
 const FIRST_CONTEXT_MARKER: u64 = -4095i64 as u64;
 const MAX_LISTINGS: usize = 20;
+const MISC_SWITCH_OUT: u16 = 1 << 13;
+const MISC_PREEMPTED: u16 = 1 << 14;
+/// How often a timeline looks for threads that are waiting.
+const TIMELINE_INTERVAL: Duration = Duration::from_millis(5);
 
 struct Cpu {
     number: usize,
@@ -46,6 +52,7 @@ pub struct Perf {
     reported_losses: u64,
     format: Format,
     max_chain_len: usize,
+    switches: Option<Switches>,
 }
 
 /// One ring for each CPU. They belong to an idle event of our own, so they outlive any thread of the target.
@@ -73,7 +80,7 @@ pub fn may_sample_kernel() -> bool {
 }
 
 impl Perf {
-    pub fn start(scope: Scope, period_ns: u64, sees_kernel: bool) -> io::Result<Self> {
+    pub fn start(scope: Scope, period_ns: u64, sees_kernel: bool, is_timeline: bool) -> io::Result<Self> {
         let numbers = perf_events::online_cpus()?;
         let (rings, ring_bytes) = rings(&numbers)?;
         let cpu = |(number, ring)| Cpu {
@@ -90,6 +97,7 @@ impl Perf {
             .sample_regs_user(REGISTER_MASK)
             .sample_stack_user((ring_bytes / 64).clamp(4096, MAX_SLICE_BYTES) as u32);
         let format = builder
+            .context_switch(is_timeline)
             .exclude_kernel(!sees_kernel)
             .exclude_callchain_kernel(!sees_kernel)
             .build()?
@@ -111,7 +119,8 @@ impl Perf {
             }
         }
         let max_chain_len = host::sysctl("kernel/perf_event_max_stack").unwrap_or(127) as usize;
-        Ok(Self { cpus, timers, reported_losses: 0, format, max_chain_len })
+        let switches = is_timeline.then(|| Switches::new(scope.pid()));
+        Ok(Self { cpus, timers, reported_losses: 0, format, max_chain_len, switches })
     }
 }
 
@@ -141,7 +150,7 @@ fn patch(mirror: &mut [u8], offset: usize, stack: &[u8]) -> Vec<u8> {
         mirror.chunks(BLOCK_BYTES).zip(stack.chunks(BLOCK_BYTES)).rposition(|(old, new)| old != new);
     let len = last_change.map_or(0, |block| ((block + 1) * BLOCK_BYTES).min(stack.len()));
     mirror[..len].copy_from_slice(&stack[..len]);
-    [&(offset as u32).to_le_bytes()[..], &(len as u32).to_le_bytes(), &stack[..len]].concat()
+    raw::patch(offset, &stack[..len])
 }
 
 fn sample(sample: &data::Sample, cpu: usize, mirror: &mut [u8], max_chain_len: usize) -> Option<Record> {
@@ -163,6 +172,7 @@ fn sample(sample: &data::Sample, cpu: usize, mirror: &mut [u8], max_chain_len: u
         mirror: cpu as u32,
         patches: patch(mirror, offset, stack),
         is_patches_only: false,
+        site: None,
         registers,
         leaf: Region { address: sp, offset: offset as u32, length: stack.len() as u32 },
         beyond_leaf: BeyondLeaf::Chain {
@@ -179,7 +189,36 @@ fn sample(sample: &data::Sample, cpu: usize, mirror: &mut [u8], max_chain_len: u
     })
 }
 
+fn switch(metadata: &data::RecordMetadata) -> Option<Switch> {
+    let state = match (metadata.misc() & MISC_SWITCH_OUT, metadata.misc() & MISC_PREEMPTED) {
+        (0, _) => ThreadState::Running,
+        (_, 0) => ThreadState::Waiting,
+        _ => ThreadState::Ready,
+    };
+    let id = metadata.sample_id();
+    Some(Switch { time: id.time()?, pid: id.pid()?, tid: id.tid()?, state: Some(state) })
+}
+
+fn start_or_end(&Record { time, pid, tid, ref kind }: &Record) -> Option<Switch> {
+    let state = match kind {
+        RecordKind::Spawn { .. } => Some(ThreadState::Ready),
+        RecordKind::Exec { .. } => Some(ThreadState::Running),
+        RecordKind::ThreadExit => None,
+        _ => return None,
+    };
+    Some(Switch { time, pid, tid, state })
+}
+
 impl Backend for Perf {
+    fn interval(&self) -> Option<Duration> {
+        self.switches.is_some().then_some(TIMELINE_INTERVAL)
+    }
+
+    fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {
+        self.drain(records);
+        self.switches.iter_mut().for_each(|switches| switches.scan(moment, records));
+    }
+
     fn last_losses(&mut self) -> Record {
         Record::lost(
             Loss::BufferFull,
@@ -192,7 +231,7 @@ impl Backend for Perf {
     }
 
     fn drain(&mut self, records: &mut Vec<Record>) {
-        let first = records.len();
+        let (first, until, mut switches) = (records.len(), raw::now(), Vec::new());
         for Cpu { number, ring, timer_of_thread, mirror } in &mut self.cpus {
             perf_events::drain(ring, &self.format, |metadata, record| match record {
                 data::Record::Sample(taken) => {
@@ -201,12 +240,17 @@ impl Backend for Perf {
                         records.extend(sample(&taken, *number, mirror, self.max_chain_len));
                     }
                 }
+                data::Record::Switch => switches.extend(switch(metadata)),
                 other => records.extend(perf_events::side_band(metadata, other, Loss::BufferFull)),
             });
         }
         self.reported_losses += perf_events::reported_losses(&records[first..], Loss::BufferFull);
         for exit in records[first..].iter().filter(|record| matches!(record.kind, RecordKind::ThreadExit)) {
             self.cpus.iter_mut().for_each(|cpu| _ = cpu.timer_of_thread.remove(&exit.tid));
+        }
+        if let Some(timeline) = &mut self.switches {
+            timeline.arrived.extend(records[first..].iter().filter_map(start_or_end).chain(switches));
+            timeline.advance(until, records);
         }
     }
 }

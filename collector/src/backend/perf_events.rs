@@ -61,9 +61,11 @@ pub fn drain(ring: &mut Sampler, format: &Format, mut visit: impl FnMut(&RecordM
         };
         let bytes = record.to_contiguous();
         let mut parser = Parser::new(&bytes[..], format.clone());
-        if let Ok((_, metadata)) = parser.clone().parse_metadata_with_header(header)
-            && let Ok(parsed) = data::Record::parse_with_header(&mut parser, header)
-        {
+        let Ok((_, metadata)) = parser.clone().parse_metadata_with_header(header) else { continue };
+        // The library cannot parse a record that is nothing but its metadata.
+        if header.type_ == perf_event_open_sys::bindings::PERF_RECORD_SWITCH {
+            visit(&metadata, data::Record::Switch);
+        } else if let Ok(parsed) = data::Record::parse_with_header(&mut parser, header) {
             visit(&metadata, parsed);
         }
     }

@@ -1,6 +1,6 @@
 //! The thread that empties a back end's rings, so that slow work elsewhere cannot make them overflow.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::mpsc;
 
 use super::Backend;
-use crate::raw::{self, Record, RecordKind};
+use crate::raw::{self, Moment, Record, RecordKind};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// An empty batch is still sent this often, as the recorder's clock tick.
@@ -27,40 +27,61 @@ const START_UP: Duration = Duration::from_millis(600);
 pub struct Batch {
     pub records: Vec<Record>,
     pub until: u64,
+    /// Set in the first batch of an attached timeline, to the time that it began.
+    pub began: Option<u64>,
 }
 
 pub struct Reader {
     /// Closes after the last batch.
     pub batches: mpsc::Receiver<Batch>,
-    stop: Option<io::PipeWriter>,
+    /// A byte begins a timeline, and closing it stops the thread.
+    control: Option<io::PipeWriter>,
 }
 
 impl Reader {
     /// Reads until the process `pid` exits.
-    pub fn spawn(backend: Box<dyn Backend>, pid: u32, is_launch: bool) -> io::Result<Self> {
+    pub fn spawn(
+        backend: Box<dyn Backend>,
+        pid: u32,
+        is_launch: bool,
+        is_timeline: bool,
+    ) -> io::Result<Self> {
         let exit = match Pid::from_raw(pid.cast_signed()).map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
             Some(Err(Errno::SRCH)) | None => io::pipe()?.0.into(),
             Some(exit) => exit?,
         };
         let (sender, batches) = mpsc::channel(MAX_WAITING_BATCHES);
-        let (stopped, stop) = io::pipe()?;
+        let ((orders, control), is_scanning) = (io::pipe()?, is_timeline && is_launch);
         std::thread::Builder::new()
             .name("reader".into())
-            .spawn(move || read(backend, is_launch, [stopped.into(), exit], sender))?;
-        Ok(Self { batches, stop: Some(stop) })
+            .spawn(move || read(backend, is_launch, is_scanning, orders, exit, sender))?;
+        Ok(Self { batches, control: Some(control) })
+    }
+
+    /// Begins the timeline of an attach.
+    pub fn begin_timeline(&mut self) {
+        // If the thread has ended, the closed channel says so.
+        let _ = self.control.as_mut().map(|control| control.write_all(&[0]));
     }
 
     /// Ends sampling. What was sampled still arrives.
     pub fn stop(&mut self) {
-        self.stop = None;
+        self.control = None;
     }
 }
 
-/// Stops once either of `endings` is readable or closed.
+/// Stops once `orders` is closed or `exit` is readable.
 #[allow(unsafe_code, reason = "perf-event2 gives only raw descriptors")]
-fn read(mut backend: Box<dyn Backend>, is_launch: bool, endings: [OwnedFd; 2], sender: mpsc::Sender<Batch>) {
-    let descriptors = endings.iter().map(AsRawFd::as_raw_fd).chain(backend.wakeups());
-    // SAFETY: `endings` and `backend` own these descriptors, and outlive the loop that polls them.
+fn read(
+    mut backend: Box<dyn Backend>,
+    is_launch: bool,
+    mut is_scanning: bool,
+    mut orders: io::PipeReader,
+    exit: OwnedFd,
+    sender: mpsc::Sender<Batch>,
+) {
+    let descriptors = [orders.as_raw_fd(), exit.as_raw_fd()].into_iter().chain(backend.wakeups());
+    // SAFETY: `orders`, `exit` and `backend` own these descriptors, and outlive the loop that polls them.
     let borrowed = descriptors.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
     let mut polled: Vec<_> =
         borrowed.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
@@ -73,15 +94,24 @@ fn read(mut backend: Box<dyn Backend>, is_launch: bool, endings: [OwnedFd; 2], s
             (true, false) => LAUNCH_INTERVAL,
             (false, _) => HEARTBEAT,
         };
-        let timeout = Timespec::try_from(interval).ok();
-        is_last = poll(&mut polled, timeout.as_ref()).is_ok()
-            && polled[..endings.len()].iter().any(|ending| !ending.revents().is_empty());
+        let timeout = Timespec::try_from(interval.min(backend.interval().unwrap_or(HEARTBEAT))).ok();
+        let is_ready = poll(&mut polled, timeout.as_ref()).is_ok();
+        let [has_order, has_exited] = [0, 1].map(|index| is_ready && !polled[index].revents().is_empty());
+        let began = (has_order && orders.read_exact(&mut [0]).is_ok()).then(raw::now);
+        is_last = has_exited || (has_order && began.is_none());
+        let is_due = is_last || last_tidy.elapsed() >= TIDY_INTERVAL;
+        if began.is_some() {
+            backend.scan(Moment::Beginning, &mut records);
+            is_scanning = true;
+        } else if is_scanning && is_due {
+            backend.scan(if is_last { Moment::End } else { Moment::Between }, &mut records);
+        }
         let until = raw::now();
         backend.drain(&mut records);
         if records.iter().any(|record| matches!(record.kind, RecordKind::Exec { .. })) {
             last_exec = Instant::now();
         }
-        if is_last || last_tidy.elapsed() >= TIDY_INTERVAL {
+        if is_due {
             backend.tidy(&mut records);
             last_tidy = Instant::now();
         }
@@ -90,8 +120,8 @@ fn read(mut backend: Box<dyn Backend>, is_launch: bool, endings: [OwnedFd; 2], s
         records.sort_by_key(|record| record.time);
         let later = records.split_off(records.partition_point(|record| record.time <= until));
         let records = std::mem::replace(&mut records, later);
-        if is_last || !records.is_empty() || last_sent.elapsed() >= HEARTBEAT {
-            is_last |= sender.blocking_send(Batch { records, until }).is_err();
+        if is_last || began.is_some() || !records.is_empty() || last_sent.elapsed() >= HEARTBEAT {
+            is_last |= sender.blocking_send(Batch { records, until, began }).is_err();
             last_sent = Instant::now();
         }
     }

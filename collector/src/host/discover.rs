@@ -40,13 +40,17 @@ fn container_id(cgroups: &str) -> Option<String> {
     Some(id[..12].to_owned())
 }
 
+pub fn container_of(target: &ProcTarget) -> Option<String> {
+    container_id(&target.text("cgroup")?)
+}
+
 fn inspect(pid: u32) -> io::Result<Option<DotnetProcess>> {
     let target = ProcTarget::new(pid, None);
     Ok(target.runtime()?.map(|runtime| DotnetProcess {
         pid,
         name: target.name().unwrap_or_default(),
         runtime,
-        container: target.text("cgroup").as_deref().and_then(container_id),
+        container: container_of(&target),
     }))
 }
 

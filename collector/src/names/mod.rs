@@ -1,6 +1,5 @@
 //! Keeps a process's address space fed with the runtime's code events, and knows how far in time they reach.
 
-pub mod port;
 pub mod session;
 
 use std::sync::Arc;
@@ -9,22 +8,22 @@ use std::time::Duration;
 
 use clr_symbols::AddressSpace;
 use diagnostics_ipc::events::CodeEvent;
-use port::DiagnosticsPort;
 use session::{NameSession, Update};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
-/// The runtime sends its events every 100 ms, so silence for this long means that there were none.
-const EVENT_DELAY_NS: u64 = 250_000_000;
+use crate::event_pipe::port::DiagnosticsPort;
+use crate::event_pipe::{EVENT_DELAY_NS, Updates};
+
 /// How long samples wait for a session that is slow to start or to list the older code.
 const PATIENCE_NS: u64 = 5_000_000_000;
-
-pub type Updates = mpsc::Sender<(u64, Update)>;
 
 /// How much a process depends on its session.
 pub struct Needs {
     /// Whether what the session has not listed can be looked up in memory.
     pub memory_serves: bool,
     pub wants_rundown: bool,
+    /// Whether the session may let a starting runtime settle first.
+    pub can_wait: bool,
 }
 
 /// One process's session, as the recorder sees it. Dropping it stops the session.
@@ -46,20 +45,13 @@ impl NameFeed {
         key: u64,
         updates: Updates,
         age: Duration,
-        Needs { memory_serves, wants_rundown }: Needs,
+        Needs { memory_serves, wants_rundown, can_wait }: Needs,
     ) -> Self {
         let (stop, stopped) = watch::channel(());
         let wants_rundown = Arc::new(AtomicBool::new(wants_rundown));
         tokio::spawn(
-            NameSession {
-                port,
-                key,
-                updates,
-                age,
-                can_wait: memory_serves,
-                wants_rundown: wants_rundown.clone(),
-            }
-            .run(stopped),
+            NameSession { port, key, updates, age, can_wait, wants_rundown: wants_rundown.clone() }
+                .run(stopped),
         );
         Self {
             stop,

@@ -1,13 +1,16 @@
 //! Turns raw samples into the stacks of a snapshot.
 
+pub mod cues;
 mod mirror;
 mod sites;
 mod walk;
 
 use std::io::Write;
+use std::rc::Rc;
 
 use clr_symbols::{AddressSpace, CodeAddress, KernelSymbols, Name};
 use clrscope_snapshot::{FrameId, FunctionKind, Loss, StackId, Writer};
+use cues::Surroundings;
 use mirror::Mirrors;
 use rustc_hash::FxHashMap;
 use sites::{Lookup, write_place};
@@ -23,6 +26,16 @@ pub struct Subject<'a> {
     pub is_gc_thread: bool,
     /// Whether events from before `time` may still be on their way.
     pub may_wait: bool,
+    pub follows_async: bool,
+}
+
+/// A stack, and what a timeline needs to know of it.
+#[derive(Clone)]
+pub struct Unwound {
+    pub stack: StackId,
+    pub surroundings: Surroundings,
+    /// If it runs in an async method that was resumed, its frames from that method on, root first.
+    pub resumed: Option<Rc<[FrameId]>>,
 }
 
 #[derive(Default)]
@@ -36,6 +49,21 @@ pub struct Stacks {
     previous: FxHashMap<u32, Vec<(FrameId, StackId)>>,
 }
 
+/// The stack in which `callers` led to `frames`, which are given root first.
+pub fn extend(
+    callers: Option<StackId>,
+    frames: impl Iterator<Item = FrameId>,
+    writer: &mut Writer<impl Write>,
+) -> Option<StackId> {
+    frames.fold(callers, |stack, frame| Some(writer.stack(stack, frame)))
+}
+
+/// A stack of one frame, which stands for no code.
+pub fn write_marker(writer: &mut Writer<impl Write>, name: &str, kind: FunctionKind) -> StackId {
+    let frame = write_named_frame(writer, &Name::new(name, kind));
+    writer.stack(None, frame)
+}
+
 impl Stacks {
     pub fn new(kernel: Option<KernelSymbols>) -> Self {
         Self { kernel, ..Self::default() }
@@ -47,8 +75,8 @@ impl Stacks {
         sample: &RawSample,
         subject: Subject,
         writer: &mut Writer<impl Write>,
-    ) -> Option<StackId> {
-        let Subject { time, sites, space, is_gc_thread, may_wait } = subject;
+    ) -> Option<Unwound> {
+        let Subject { time, sites, space, is_gc_thread, may_wait, follows_async } = subject;
         sites.advance(time, space, writer);
         self.frames.clear();
         self.add_kernel_frames(&sample.kernel_stack, writer);
@@ -80,6 +108,15 @@ impl Stacks {
         if self.frames.is_empty() {
             fault = Some(Loss::CutUnreadableStack);
         }
+        let mut surroundings = Surroundings::Unknown;
+        if sample.site.is_some() {
+            let cues = || self.frames.iter().map(|&frame| sites.cue(frame));
+            surroundings = Surroundings::of(cues(), fault.is_none());
+            self.frames.drain(..cues::leading_plumbing(cues()));
+        }
+        let resumed =
+            follows_async.then(|| cues::resumed_frames(&self.frames, |&frame| sites.cue(frame))).flatten();
+        let resumed = resumed.map(|len| self.frames[..len].iter().rev().copied().collect());
         if let Some(cause) = fault {
             writer.lost(cause, 1);
             let marker = match cause {
@@ -88,7 +125,7 @@ impl Stacks {
             };
             self.frames.push(write_named_frame(writer, &marker));
         }
-        self.intern(sample.mirror, writer)
+        Some(Unwound { stack: self.intern(sample.mirror, writer)?, surroundings, resumed })
     }
 
     fn add_kernel_frames(&mut self, addresses: &[u64], writer: &mut Writer<impl Write>) {

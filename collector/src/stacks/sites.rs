@@ -1,17 +1,20 @@
 //! Names each address of a process once, and remembers its frame and its rule.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::Write;
+use std::ops::Range;
 
 use clr_symbols::unwind::{Location, Register, Rule, Step, Value};
 use clr_symbols::{AddressSpace, CodeAddress, Invalidation, Name, Place, Revision, Symbol};
 use clrscope_snapshot::{CodeId, Frame, FrameId, Function, FunctionKind, SourceLine, Tier, Writer};
 use rustc_hash::FxHashMap;
 
+use super::cues::Cue;
 use super::walk::{Code, InChain, Site};
 
 /// The most that fits a hash table of 2^16 slots.
 const MAX_SITES: usize = 57_000;
+const REMEMBERED_CHANGES: usize = 4096;
 
 fn write_code(writer: &mut Writer<impl Write>, name: &Name, tier: Tier) -> CodeId {
     let module = name.module.as_deref().map(|module| writer.module(module.clone()));
@@ -77,6 +80,11 @@ pub struct Sites {
     thread_starters: FxHashMap<CodeAddress, bool>,
     /// Stands for the runtime's library on the collector's own threads.
     pub gc_frame: Option<FrameId>,
+    /// Kept only in a timeline.
+    pub cues: Option<FxHashMap<FrameId, Cue>>,
+    /// Code that came or went lately, and when, for the stacks of events that arrive after it.
+    recent_changes: VecDeque<(Range<u64>, u64)>,
+    pub time: u64,
 }
 
 impl Sites {
@@ -85,12 +93,45 @@ impl Sites {
             self.entries.remove(&at);
             self.ordered.remove(&at);
         }
+        if let Some(cues) = self.cues.as_mut().filter(|cues| cues.len() >= MAX_SITES) {
+            cues.clear();
+            self.entries.clear();
+            self.ordered.clear();
+        }
+    }
+
+    pub fn cue(&self, frame: FrameId) -> Cue {
+        self.cues.as_ref().and_then(|cues| cues.get(&frame).copied()).unwrap_or_default()
+    }
+
+    /// The frame at a return address in the stack of an event, which may be older than the last sample.
+    pub fn event_frame(
+        &mut self,
+        value: u64,
+        time: u64,
+        space: &mut AddressSpace,
+        writer: &mut Writer<impl Write>,
+    ) -> FrameId {
+        let at = CodeAddress { value, is_return: true };
+        let entry = self.entries.get(&at).copied().unwrap_or_else(|| self.add(at, time, space, writer));
+        let mut later_changes = self.recent_changes.iter().rev().take_while(|(_, since)| *since > time);
+        if !entry.site.plausible
+            || (entry.provisional && later_changes.any(|(range, _)| range.contains(&at.instruction())))
+        {
+            return write_named_frame(writer, &Name::freed());
+        }
+        entry.site.frame
     }
 
     /// Brings `space` to `time`, and forgets what that outdates.
     pub fn advance(&mut self, time: u64, space: &mut AddressSpace, writer: &mut Writer<impl Write>) {
         let mut named_too_early = Vec::new();
+        self.time = self.time.max(time);
         space.advance(time, |Invalidation { range, revision }| {
+            if let (Some(_), Revision::Since(since)) = (&self.cues, revision) {
+                self.recent_changes.drain(..self.recent_changes.len().saturating_sub(REMEMBERED_CHANGES));
+                self.recent_changes.push_back((range.clone(), since));
+            }
             // A return address belongs to the instruction before it.
             let bounds = CodeAddress { value: range.start, is_return: false }..=CodeAddress {
                 value: range.end,
@@ -135,6 +176,9 @@ impl Sites {
         // A walk stops before an implausible address, so that needs no row.
         let (outer_frame, frame) =
             if place.plausible { write_place(writer, &place) } else { Default::default() };
+        if let Some(cues) = self.cues.as_mut().filter(|_| place.plausible) {
+            cues.insert(frame, Cue::of(&place));
+        }
         let gc_name = place.symbol.name.on_gc_thread();
         if let (None, Some(name)) = (self.gc_frame, &gc_name) {
             self.gc_frame = Some(write_named_frame(writer, name));

@@ -6,7 +6,7 @@ use super::{Event, EventKind};
 use crate::wire::Cursor;
 
 const MAX_EVENT_KINDS: usize = 1 << 16;
-const MAX_PROVIDER_NAME_LEN: usize = 256;
+const MAX_NAMES_LEN: usize = 512;
 const MAX_THREADS: usize = 1 << 20;
 /// Between two sequence points, which the runtime writes after about 10 MB.
 const MAX_STACK_WORDS: usize = 4 << 20;
@@ -19,6 +19,7 @@ pub struct Blocks {
     stack_words: Vec<u64>,
     last_sequence: FxHashMap<u64, u32>,
     pub dropped_events: u64,
+    pub sorted_until: u64,
 }
 
 /// A compressed header holds only the fields that differ from the event before it.
@@ -30,6 +31,8 @@ struct EventHeader {
     thread: u64,
     stack: u32,
     time: u64,
+    activity: [u8; 16],
+    is_sorted: bool,
     payload_len: usize,
 }
 
@@ -52,7 +55,11 @@ impl EventHeader {
             self.stack = input.varint()? as u32;
         }
         self.time = self.time.wrapping_add(input.varint()?);
-        let _activity_ids = input.take(16 * (flags & 0x30).count_ones() as usize)?;
+        if flags & 0x10 != 0 {
+            self.activity = input.guid()?;
+        }
+        let _related_activity = input.take(if flags & 0x20 != 0 { 16 } else { 0 })?;
+        self.is_sorted = flags & 0x40 != 0;
         if flags & 0x80 != 0 {
             self.payload_len = input.varint()? as usize;
         }
@@ -83,7 +90,11 @@ impl Blocks {
                 self.advance_sequence(header.capture_thread, header.sequence, 1)?;
                 let (start, end) = self.stacks.get(&header.stack).copied().unwrap_or_default();
                 let (kind, stack) = (self.kinds.get(&header.kind)?, &self.stack_words[start..end]);
-                on_event(Event { kind, time: header.time, thread: header.thread, stack, payload });
+                let &EventHeader { time, thread, activity, .. } = header;
+                if header.is_sorted {
+                    self.sorted_until = self.sorted_until.max(time);
+                }
+                on_event(Event { kind, time, thread, activity, stack, payload });
                 Some(())
             }),
             b"StackBlock" => self.add_stacks(body),
@@ -94,9 +105,9 @@ impl Blocks {
 
     fn add_kind(&mut self, mut payload: Cursor) -> Option<()> {
         let (number, provider, id) = (payload.u32()?, payload.terminated_text()?, payload.u32()?);
-        let (_name, _keywords, version) = (payload.terminated_text()?, payload.u64()?, payload.u32()?);
-        (self.kinds.len() < MAX_EVENT_KINDS && provider.len() <= MAX_PROVIDER_NAME_LEN).then(|| {
-            self.kinds.insert(number, EventKind { provider, id, version });
+        let (name, _keywords, version) = (payload.terminated_text()?, payload.u64()?, payload.u32()?);
+        (self.kinds.len() < MAX_EVENT_KINDS && provider.len() + name.len() <= MAX_NAMES_LEN).then(|| {
+            self.kinds.insert(number, EventKind { provider, id, name, version });
         })
     }
 

@@ -36,6 +36,8 @@ pub struct EventKind {
     pub provider: String,
     /// The event's number within its provider.
     pub id: u32,
+    /// Empty for the runtime's own events.
+    pub name: String,
     /// Later versions append fields.
     pub version: u32,
 }
@@ -49,6 +51,8 @@ pub struct Event<'a> {
     pub time: u64,
     /// The thread, in the target's pid namespace.
     pub thread: u64,
+    /// The activity that the thread was in, or zeros.
+    pub activity: [u8; 16],
     /// The managed return addresses, leaf first. Empty for events that take no stack.
     pub stack: &'a [u64],
     /// The fields, packed.
@@ -102,6 +106,11 @@ impl Parser {
     /// How many events the runtime has dropped so far, going by the gaps in their sequence numbers.
     pub fn dropped_events(&self) -> u64 {
         self.blocks.dropped_events
+    }
+
+    /// A time that no later event in the stream is older than.
+    pub fn sorted_until(&self) -> u64 {
+        self.blocks.sorted_until
     }
 
     /// Whether the runtime ended the stream properly.

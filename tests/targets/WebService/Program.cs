@@ -16,6 +16,7 @@ static class Program
         var app = builder.Build();
         app.Urls.Add("http://127.0.0.1:0");
         app.MapGet("/orders", OrderService.TopCustomers);
+        app.MapGet("/ping", () => "pong");
         app.Start();
         Console.WriteLine($"ready {app.Urls.First()}");
         Console.In.ReadToEnd();

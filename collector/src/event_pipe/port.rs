@@ -12,6 +12,7 @@ use crate::host::target::ProcTarget;
 
 const MAX_FOLDER_ENTRIES: usize = 100_000;
 
+#[derive(Clone)]
 pub struct DiagnosticsPort {
     root: Root,
     folder: PathBuf,
