@@ -1,4 +1,4 @@
-//! Compiles the kernel programs into an object that the crate embeds.
+//! Compiles the kernel programs into the objects that the crate embeds.
 
 use std::process::Command;
 use std::{env, io};
@@ -6,7 +6,11 @@ use std::{env, io};
 fn main() {
     println!("cargo::rerun-if-changed=programs");
     println!("cargo::rerun-if-env-changed=CLANG");
-    let object = format!("{}/sampler.o", env::var("OUT_DIR").expect("cargo sets OUT_DIR"));
+    ["sampler", "timeline"].into_iter().for_each(compile);
+}
+
+fn compile(name: &str) {
+    let object = format!("{}/{name}.o", env::var("OUT_DIR").expect("cargo sets OUT_DIR"));
     let installed = ["clang".to_owned()].into_iter().chain((14..=30).rev().map(|n| format!("clang-{n}")));
     for clang in env::var("CLANG").into_iter().chain(installed) {
         let result = Command::new(&clang)
@@ -14,7 +18,7 @@ fn main() {
             .args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-Wextra", "-Werror"])
             // Keeps the builder's folder out of the binary.
             .arg("-fdebug-compilation-dir=.")
-            .args(["-c", "programs/sampler.c", "-o", &object])
+            .args(["-c", &format!("programs/{name}.c"), "-o", &object])
             .output();
         match result {
             Ok(output) if output.status.success() => return,

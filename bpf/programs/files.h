@@ -55,19 +55,24 @@ INLINE struct unix_address *unix_address_of(struct sock *socket)
 // Returns the peer's identity. All connections from one client to one of our ports are one peer.
 INLINE u64 read_peer(struct sock *socket, struct peer *peer)
 {
-	struct sock_common *common = &socket->__sk_common;
-	*peer = (struct peer){ .family = KERNEL_FIELD(common->skc_family) };
-	if (peer->family == AF_UNIX) {
+	// Each read is a call, so these come in one. They are the start of struct sock_common.
+	struct {
+		u32 address, own_address, hash;
+		u16 port, own_port, family;
+	} common;
+	read_kernel(&common, sizeof(common), socket);
+	*peer = (struct peer){ .family = common.family };
+	if (common.family == AF_UNIX) {
 		struct unix_address *address = unix_address_of(socket);
 		return mix(mix(AF_UNIX, (u64)address), KERNEL_FIELD(address->len));
 	}
-	if (peer->family == AF_INET)
-		read_kernel(peer->address, 4, &common->skc_daddr);
-	else if (peer->family == AF_INET6 && HAS_FIELD(common->skc_v6_daddr))
-		read_kernel(peer->address, 16, &common->skc_v6_daddr);
+	if (common.family == AF_INET)
+		*(u32 *)peer->address = common.address;
+	else if (common.family == AF_INET6 && HAS_FIELD(socket->__sk_common.skc_v6_daddr))
+		read_kernel(peer->address, 16, &socket->__sk_common.skc_v6_daddr);
 	// An accepted socket inherits this from its listener.
 	peer->is_incoming = KERNEL_FIELD(socket->sk_max_ack_backlog) != 0;
-	peer->port = peer->is_incoming ? KERNEL_FIELD(common->skc_num) : __builtin_bswap16(KERNEL_FIELD(common->skc_dport));
+	peer->port = peer->is_incoming ? common.own_port : __builtin_bswap16(common.port);
 	u64 *words = (u64 *)peer;
 	return mix(mix(mix(0, words[0]), words[1]), words[2]);
 }

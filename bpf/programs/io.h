@@ -7,7 +7,7 @@
 #include "files.h"
 #include "threads.h"
 
-enum { SYS_OPEN = 2, SYS_CONNECT = 42, SYS_RECVFROM = 45, SYS_RECVMSG = 47, SYS_OPENAT = 257, SYS_COPY_FILE_RANGE = 326 };
+enum { SYS_OPEN = 2, SYS_CONNECT = 42, SYS_SENDTO = 44, SYS_RECVFROM = 45, SYS_RECVMSG = 47, SYS_OPENAT = 257, SYS_COPY_FILE_RANGE = 326 };
 enum { MSG_PEEK = 2, MAX_SUMMED = 128, MAX_SUM_AGE = 100 * MILLISECOND };
 
 MAP(named_ios, MAP_PERCPU_ARRAY, u32, struct named_io, 1);
@@ -26,12 +26,18 @@ INLINE int is_open(u64 call)
 	return call == SYS_OPEN || call == SYS_OPENAT;
 }
 
+// A peek moves nothing, and the read that follows it counts.
+INLINE int is_peek(u64 call, const volatile struct registers *registers)
+{
+	return (call == SYS_RECVFROM ? registers->r10 : call == SYS_RECVMSG ? registers->dx : 0) & MSG_PEEK;
+}
+
 SEC("tp_btf/sys_enter")
 int on_system_call(u64 *arguments)
 {
 	u64 call = arguments[1];
 	struct thread *thread = uses_descriptor(call) || is_open(call) ? thread_of(current_task()) : 0;
-	if (!thread)
+	if (!thread || is_peek(call, (void *)arguments[0]))
 		return 0;
 	// The kernel skips a program that is already running on the CPU.
 	if (thread->io_start)
@@ -78,25 +84,18 @@ INLINE int add_to_sum(struct thread *thread, struct io_sum *one, u64 now)
 	return 0;
 }
 
-INLINE int is_peek(const volatile struct registers *registers)
+INLINE void note_operation(struct task_struct *task, struct thread *thread, const volatile struct registers *registers, long result, u64 now)
 {
-	u64 call = registers->orig_ax;
-	return (call == SYS_RECVFROM ? registers->r10 : call == SYS_RECVMSG ? registers->dx : 0) & MSG_PEEK;
-}
-
-INLINE void note_operation(struct task_struct *task, struct thread *thread, long result, u64 now)
-{
-	const volatile struct registers *registers = user_registers_of(task);
 	u64 call = registers->orig_ax;
 	struct file *file = file_of(task, is_open(call) ? result : registers->di);
 	struct io_sum one = {
 		.site = site_of(registers),
 		.start = thread->io_start,
-		.bytes = is_open(call) || is_peek(registers) || result < 0 ? 0 : result,
+		.bytes = is_open(call) || result < 0 ? 0 : result,
 		.duration = now - thread->io_start,
 		.count = 1,
 		.system_call = call,
-		.file_kind = kind_of(file),
+		.file_kind = call - SYS_SENDTO <= SYS_RECVMSG - SYS_SENDTO && result >= 0 ? SOCKET : kind_of(file),
 	};
 	struct allowance *own = allowance();
 	if (!own || (one.file_kind != SOCKET && one.file_kind != REGULAR_FILE))
@@ -133,7 +132,7 @@ int on_system_call_return(u64 *arguments)
 		return thread->io_start = 0;
 	u64 now = monotonic_ns();
 	if (thread->io_start && result != -EAGAIN)
-		note_operation(task, thread, result, now);
+		note_operation(task, thread, (void *)arguments[0], result, now);
 	thread->io_start = 0;
 	// The user stack has not changed since the call began.
 	if (thread->owes_stack)

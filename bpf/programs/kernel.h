@@ -22,7 +22,7 @@ typedef unsigned long long u64;
 
 enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_ARRAY = 6, MAP_RINGBUF = 27 };
 enum { RINGBUF_NO_WAKEUP = 1, RINGBUF_FORCE_WAKEUP = 2, RINGBUF_AVAILABLE_DATA = 0 };
-enum { PAGE_BYTES = 4096, KERNEL_STACK_BYTES = 4 * PAGE_BYTES, UPDATE_IF_ABSENT = 1 };
+enum { PAGE_BYTES = 4096, KERNEL_STACK_BYTES = 4 * PAGE_BYTES };
 enum { PF_EXITING = 0x4, PF_IO_WORKER = 0x10 };
 enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x80, TASK_WAKING = 0x200 };
 enum { EAGAIN = 11, ENOSYS = 38 };
@@ -115,8 +115,6 @@ struct in6_addr {
 	u8 bytes[16];
 };
 struct sock_common {
-	u32 skc_daddr;
-	u16 skc_dport, skc_num, skc_family;
 	struct in6_addr skc_v6_daddr;
 };
 struct sock {

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The timer's program, which samples the CPU. The other programs are included into the same object.
-#include "io.h"
+// The timer's program, which samples the CPU.
 #include "kernel_names.h"
-#include "scheduler.h"
 #include "stacks.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

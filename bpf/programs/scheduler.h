@@ -2,7 +2,7 @@
 // Follows each thread from running to waiting to ready, and keeps its exact time in each state.
 //
 // An episode of a millisecond or more is always sent. Shorter ones add up, and the one that brings
-// their sum past a millisecond is sent in the name of all. So a stack is copied only for an episode
+// their sum past a millisecond is sent in the name of all; under load, past an INTERVAL. So a stack is copied only for an episode
 // that is sent, and only once it is over.
 #pragma once
 #include "io.h"
@@ -52,16 +52,17 @@ INLINE u64 change_state(struct thread *thread, u32 from, u32 to, u64 now)
 	return elapsed;
 }
 
-INLINE void end_episode(void *context, struct task_struct *task, struct thread *thread, u32 state, u32 next)
+INLINE void end_episode(void *context, struct task_struct *task, struct thread *thread, u32 state, u64 now)
 {
-	u64 now = monotonic_ns(), elapsed = change_state(thread, state, next, now), weight = elapsed;
+	u64 elapsed = change_state(thread, state, state == WAITING ? READY : RUNNING, now), weight = elapsed;
 	if (elapsed < MILLISECOND && (thread->unreported[state] += elapsed) < MILLISECOND)
 		return;
 	int is_in_call = is_in_system_call(user_registers_of(task));
 	if (elapsed < MILLISECOND) {
-		if (!is_in_call && !thread->sent_stack)
-			return;
+		struct allowance *own = allowance();
 		weight = thread->unreported[state];
+		if (!own || !(is_in_call || thread->sent_stack) || (weight < INTERVAL && !spend(&own->short_episodes, now)))
+			return;
 		thread->unreported[state] = 0;
 	}
 	struct episode episode = {
@@ -102,16 +103,15 @@ INLINE void send_account(struct task_struct *task, struct thread *thread)
 	}
 }
 
-INLINE void leave_cpu(struct task_struct *task, struct thread *thread, int is_preempted)
+INLINE void leave_cpu(struct task_struct *task, struct thread *thread, int is_preempted, u64 now)
 {
 	u32 kernel_state = is_preempted ? 0 : task->__state & ~TASK_WAKING;
-	u64 now = monotonic_ns(), key = (u64)task;
 	thread->sent_stack = 0;
 	thread->was_uninterruptible = kernel_state & TASK_UNINTERRUPTIBLE;
 	change_state(thread, RUNNING, kernel_state == TASK_DEAD ? EXITED : kernel_state ? WAITING : READY, now);
 	if (kernel_state == TASK_DEAD) {
 		send_account(task, thread);
-		map_delete(&threads, &key);
+		swap_slot(find_slot(task_key(task), task_key(task)), task_key(task), 0);
 		return;
 	}
 	if (is_in_system_call(user_registers_of(task)))
@@ -128,13 +128,13 @@ SEC("tp_btf/sched_switch")
 int on_switch(u64 *arguments)
 {
 	struct task_struct *leaving = (void *)arguments[1], *arriving = (void *)arguments[2];
-	struct thread *thread = thread_of(arriving);
+	struct thread *next = thread_of(arriving), *previous = thread_of(leaving);
+	u64 now = 0;
 	// If it is still marked as waiting, its waker came before it had left the CPU.
-	if (thread)
-		end_episode(arguments, arriving, thread, READY, RUNNING);
-	thread = thread_of(leaving);
-	if (thread)
-		leave_cpu(leaving, thread, (u8)arguments[0]);
+	if (next)
+		end_episode(arguments, arriving, next, READY, now = monotonic_ns());
+	if (previous)
+		leave_cpu(leaving, previous, (u8)arguments[0], now ?: monotonic_ns());
 	return 0;
 }
 
@@ -144,18 +144,29 @@ int on_waking(u64 *arguments)
 	struct task_struct *task = (void *)arguments[0];
 	struct thread *thread = thread_of(task);
 	if (thread && (thread->state == WAITING || (thread->state == UNSEEN && !task->on_cpu)))
-		end_episode(arguments, task, thread, WAITING, READY);
+		end_episode(arguments, task, thread, WAITING, monotonic_ns());
 	return 0;
 }
 
+// Returns 0, and counts a loss, if its bucket is full.
 INLINE struct thread *add_thread(struct task_struct *task, u32 pid, u32 state)
 {
-	u64 key = (u64)task;
-	struct thread fresh = { .pid = pid, .tid = visible_tid(task), .state = state, .since = monotonic_ns() };
+	const u32 taken = 1;
+	u32 slot = find_slot(task_key(task), 0), tid = visible_tid(task);
+	struct thread *thread = map_lookup(&threads, &slot);
+	if (!thread || !swap_slot(slot, 0, taken)) {
+		count_loss(LOST_TOO_MANY_THREADS);
+		return 0;
+	}
+	__builtin_memset(thread, 0, sizeof(*thread));
+	thread->pid = pid;
+	thread->tid = tid;
+	thread->state = state;
+	thread->since = monotonic_ns();
 	if (only_pid)
 		only_tgid = task->tgid;
-	map_update(&threads, &key, &fresh, state == UNSEEN ? UPDATE_IF_ABSENT : 0);
-	return map_lookup(&threads, &key);
+	swap_slot(slot, taken, task_key(task));
+	return thread;
 }
 
 SEC("tp_btf/sched_wakeup_new")
@@ -165,12 +176,10 @@ int on_new_thread(u64 *arguments)
 	u32 pid = visible_tid(task->group_leader);
 	if (!is_target(pid) || task->flags & PF_IO_WORKER)
 		return 0;
-	struct thread *thread = add_thread(task, pid, READY);
+	struct thread *thread = thread_of(task) ?: add_thread(task, pid, READY);
 	// The runtime's events may name it before any scan does.
 	if (thread)
 		send_account(task, thread);
-	else
-		count_loss(LOST_TOO_MANY_THREADS);
 	return 0;
 }
 
@@ -185,11 +194,8 @@ int scan_threads(struct bpf_iter__task *context)
 		return 0;
 	struct thread *thread = thread_of(task);
 	int may_be_target = only_pid && (!only_tgid || (u32)task->tgid == only_tgid);
-	if (!thread && may_be_target && visible_tid(task->group_leader) == only_pid) {
+	if (!thread && may_be_target && visible_tid(task->group_leader) == only_pid)
 		thread = add_thread(task, only_pid, UNSEEN);
-		if (!thread)
-			count_loss(LOST_TOO_MANY_THREADS);
-	}
 	if (!thread)
 		return 0;
 	u32 is_on_cpu = task->on_cpu, is_blocked = task->__state & ~TASK_WAKING;

@@ -38,6 +38,10 @@ struct outbox {
 	u64 next_address, next_offset, end_address, frame_pointer;
 };
 
+struct block {
+	u64 words[BLOCK_BYTES / 8];
+};
+
 struct mirror {
 	u64 salt;
 	u64 hashes[MIRROR_BLOCKS];
@@ -60,8 +64,12 @@ INLINE u64 key(u64 position)
 
 // The NH hash of UMAC, cut to 64 bits. It takes one multiplication for two words, and none waits
 // for another. Only the top bits of a word can go unnoticed, and addresses do not use those.
-INLINE u64 hash_block(const u64 *words, u64 salt)
+// It is global so that the verifier checks it once, which takes a tenth of the time.
+__attribute__((noinline)) u64 hash_block(const struct block *block, u64 salt)
 {
+	if (!block)
+		return 0;
+	const u64 *words = block->words;
 	u64 sum = salt;
 #pragma unroll
 	for (u32 i = 0; i < BLOCK_BYTES / 8; i += 2) {

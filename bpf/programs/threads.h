@@ -3,7 +3,9 @@
 #pragma once
 #include "stacks.h"
 
-enum { MILLISECOND = 1000 * 1000 };
+enum { MILLISECOND = 1000 * 1000, BUCKET_BITS = 10, BUCKET_SLOTS = 16 };
+// A CPU may send this much optional detail of each kind at once, and then one in each interval.
+enum { BURST = 2000, INTERVAL = 8 * MILLISECOND };
 
 struct thread {
 	u32 pid, tid;
@@ -23,21 +25,59 @@ struct thread {
 
 // What a CPU may spend on optional detail. Each is a time up to which the allowance is used.
 struct allowance {
-	u64 preemptions, operations;
+	u64 preemptions, operations, short_episodes;
 	u32 sent_since_check;
 };
 
-// By the address of the task. The loader sets the number of entries.
-MAP(threads, MAP_HASH, u64, struct thread, 1);
+// The keys of the tasks in some slots of `threads`. It fills one cache line.
+struct bucket {
+	u32 tasks[BUCKET_SLOTS];
+};
+
+// A table of our own is several times faster than a hash map, and every system call and context
+// switch on the machine looks into it.
+MAP(buckets, MAP_ARRAY, u32, struct bucket, 1 << BUCKET_BITS);
+MAP(threads, MAP_ARRAY, u32, struct thread, BUCKET_SLOTS << BUCKET_BITS);
 MAP(allowances, MAP_PERCPU_ARRAY, u32, struct allowance, 1);
 
-// The kernel's own id of the one process of an attach, which spares all others a lookup.
+// The kernel's own id of the one process of an attach, which spares all others the lookup.
 u32 only_tgid = 0;
+
+// Never 0, which marks a free slot, nor 1, which marks one that is being filled.
+INLINE u32 task_key(struct task_struct *task)
+{
+	return task->pid + 2;
+}
+
+// Returns the slot that holds `held` in the bucket of `key`, or one past the table. It is global so
+// that the verifier checks it once, and not each caller for each slot.
+__attribute__((noinline)) u32 find_slot(u32 key, u32 held)
+{
+	u32 index = key * 0x9E3779B9 >> (32 - BUCKET_BITS);
+	struct bucket *bucket = map_lookup(&buckets, &index);
+	if (!bucket)
+		return BUCKET_SLOTS << BUCKET_BITS;
+#pragma unroll
+	for (u32 i = 0; i < BUCKET_SLOTS; i++)
+		if (bucket->tasks[i] == held)
+			return index * BUCKET_SLOTS + i;
+	return BUCKET_SLOTS << BUCKET_BITS;
+}
 
 INLINE struct thread *thread_of(struct task_struct *task)
 {
-	u64 key = (u64)task;
-	return only_pid && (u32)task->tgid != only_tgid ? 0 : map_lookup(&threads, &key);
+	if (only_pid && (u32)task->tgid != only_tgid)
+		return 0;
+	u32 slot = find_slot(task_key(task), task_key(task));
+	return map_lookup(&threads, &slot);
+}
+
+// Returns false if the slot does not hold `from`.
+INLINE int swap_slot(u32 slot, u32 from, u32 to)
+{
+	u32 index = slot / BUCKET_SLOTS;
+	struct bucket *bucket = map_lookup(&buckets, &index);
+	return bucket && __sync_val_compare_and_swap(&bucket->tasks[slot % BUCKET_SLOTS], from, to) == from;
 }
 
 INLINE struct allowance *allowance(void)
@@ -46,13 +86,12 @@ INLINE struct allowance *allowance(void)
 	return map_lookup(&allowances, &zero);
 }
 
-// Allows one each millisecond, and saves up to two seconds' worth.
 INLINE int spend(u64 *used_until, u64 now)
 {
-	u64 earliest = now - 2000ull * MILLISECOND;
+	u64 earliest = now > (u64)BURST * INTERVAL ? now - (u64)BURST * INTERVAL : 0;
 	if (*used_until > now)
 		return 0;
-	*used_until = (*used_until > earliest ? *used_until : earliest) + MILLISECOND;
+	*used_until = (*used_until > earliest ? *used_until : earliest) + INTERVAL;
 	return 1;
 }
 

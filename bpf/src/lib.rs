@@ -55,7 +55,6 @@ pub struct Timeline {
 }
 
 const TARGET_FOLLOW_CHILDREN: u32 = 2;
-const MAX_THREADS: u32 = 16_384;
 /// Each program, and the tracepoint that runs it. Waits need the return from a call for their stacks.
 const TIMELINE_PROGRAMS: [(&str, &str); 5] = [
     ("on_new_thread", "sched_wakeup_new"),
@@ -77,13 +76,15 @@ impl Programs {
     /// Creates the maps. With no `only_pid` to sample, no process is a target yet.
     pub fn load(only_pid: Option<u32>, timeline: Option<Timeline>) -> Result<Self, Error> {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
-        let (programs_with_stacks, threads) = if timeline.is_some() { (3, MAX_THREADS) } else { (1, 1) };
-        let ring_bytes = (cpus << 19).clamp(2 << 20, 8 << 20) * programs_with_stacks.min(2);
-        let (ring_bytes, btf) = (ring_bytes.next_power_of_two(), Btf::from_sys_fs()?);
+        let (programs_with_stacks, bytes) = match timeline {
+            Some(_) => (3, aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/timeline.o"))),
+            None => (1, aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sampler.o"))),
+        };
+        let ring_bytes =
+            (cpus << 19).next_power_of_two().clamp(2 << 20, 8 << 20) * programs_with_stacks.min(2);
         let pid_namespace = std::fs::metadata("/proc/self/ns/pid")?.ino() as u32;
         let only_pid = only_pid.unwrap_or(0);
         let mut object = EbpfLoader::new()
-            .btf(Some(&btf))
             .override_global("cpu_count", &cpus, true)
             .override_global("only_pid", &only_pid, true)
             .override_global("recorder_pid_namespace", &pid_namespace, true)
@@ -91,8 +92,7 @@ impl Programs {
             .map_max_entries("samples", ring_bytes)
             .map_max_entries("mirrors", programs_with_stacks * cpus * MIRRORS_PER_CPU)
             .map_max_entries("outboxes", programs_with_stacks)
-            .map_max_entries("threads", threads)
-            .load(aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/sampler.o")))?;
+            .load(bytes)?;
         let mut map = |name| object.take_map(name).expect("the embedded object defines this map");
         let (samples, targets, losses) = (map("samples"), map("targets"), map("losses"));
         let mut programs = Self {
@@ -102,7 +102,7 @@ impl Programs {
             losses: losses.try_into()?,
         };
         if let Some(timeline) = timeline {
-            programs.start_timeline(timeline, &btf)?;
+            programs.start_timeline(timeline, &Btf::from_sys_fs()?)?;
         }
         Ok(programs)
     }

@@ -15,7 +15,7 @@ const SECONDS: u32 = 3;
 
 fn requests_per_second(service: &Target, seconds: u32) -> f64 {
     let mut wrk = Command::new("wrk");
-    wrk.args(["-t1", "-c8", &format!("-d{seconds}s"), &format!("{}/ping", service.greeting)]);
+    wrk.args(["-t1", "-c32", &format!("-d{seconds}s"), &format!("{}/ping", service.greeting)]);
     let report = stdout(wrk.output().unwrap());
     report.split_once("Requests/sec:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
 }

@@ -10,6 +10,8 @@ record Invoice(int Id, string Customer, string Email, decimal Total);
 /// A nightly export that is slower than it should be. The profile shows why.
 static class Export
 {
+    static List<Invoice> batch;
+
     static void Main()
     {
         var invoices = Enumerable.Range(0, 3000)
@@ -18,10 +20,9 @@ static class Export
         int batches = 0;
         for (var clock = Stopwatch.StartNew(); clock.Elapsed.TotalSeconds < 3; batches++)
         {
-            var valid = invoices.FindAll(HasValidEmail);
-            var unique = RemoveDuplicates(valid);
-            var json = JsonSerializer.SerializeToUtf8Bytes(unique);
-            Compress(json);
+            batch = invoices.FindAll(HasValidEmail);
+            batch = RemoveDuplicates(batch);
+            Compress(JsonSerializer.SerializeToUtf8Bytes(batch));
         }
         Console.WriteLine($"Exported {batches} batches of invoices.");
     }
