@@ -94,6 +94,8 @@ impl Table {
 pub struct Group {
     /// What they have in common: a route, type, path, peer, command or method.
     pub name: String,
+    /// The filter, as the command line names it, that keeps them.
+    pub filter: (&'static str, String),
     /// How many there were. For allocations, how many were sampled.
     pub count: u64,
     /// Their time.
@@ -126,7 +128,7 @@ pub struct Summary {
     pub groups: Vec<Group>,
 }
 
-fn heaviest<K: Ord + std::hash::Hash>(weights: impl Iterator<Item = (K, u64)>) -> Option<K> {
+pub(crate) fn heaviest<K: Ord + std::hash::Hash>(weights: impl Iterator<Item = (K, u64)>) -> Option<K> {
     let mut sums = FxHashMap::<K, u64>::default();
     weights.for_each(|(key, weight)| *sums.entry(key).or_default() += weight);
     sums.into_iter().map(|(key, weight)| (weight, key)).max().map(|(_, key)| key)
@@ -156,6 +158,11 @@ impl Group {
         let owner = heaviest(events.iter().filter_map(|event| Some((event.owner?, event.duration_ns))));
         Self {
             name: printable(name),
+            filter: match table {
+                Table::Requests => ("request", format!("={name}")),
+                Table::Locks | Table::Awaits => ("method", format!("={name}")),
+                _ => ("name", format!("={name}")),
+            },
             count,
             duration: Unit::Time.value(sum(&|event| event.duration_ns)),
             percentiles: [50, 95, 99, 100].map(percentile),

@@ -6,9 +6,10 @@ use clrscope_snapshot::{Tables, Thread};
 use wildmatch::WildMatch;
 
 use crate::activity::Activity;
+use crate::subsystems::SubsystemRule;
 
 /// Which samples to keep. The default keeps all.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filters {
     /// Since the start of the recording.
     pub from: Option<Duration>,
@@ -30,11 +31,19 @@ pub struct Filters {
     pub method: Option<String>,
     /// The namespace or type of a method anywhere in the stack.
     pub namespace: Option<String>,
+    /// Globs for methods whose stacks are left out.
+    pub hidden: Vec<String>,
+    /// The name of a subsystem.
+    pub subsystem: Option<String>,
+    /// The user's own subsystems, which filter nothing by themselves.
+    pub subsystem_rules: Vec<SubsystemRule>,
 }
 
+/// A pattern that starts with `=` matches only the very text after it.
 pub(crate) fn glob(pattern: &str) -> impl Fn(&str) -> bool + use<> {
-    let glob = WildMatch::new_case_insensitive(pattern);
-    move |text| glob.matches(text)
+    let (exact, glob) =
+        (pattern.strip_prefix('=').map(String::from), WildMatch::new_case_insensitive(pattern));
+    move |text| exact.as_ref().map_or_else(|| glob.matches(text), |exact| exact == text)
 }
 
 pub(crate) fn id_or_name_matcher(pattern: &str) -> impl Fn(u32, &str) -> bool + use<> {
@@ -44,11 +53,10 @@ pub(crate) fn id_or_name_matcher(pattern: &str) -> impl Fn(u32, &str) -> bool + 
 
 /// A pattern may leave out a method's parameters, and any of the namespaces and types before its name.
 pub(crate) fn method_matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
-    let globs =
-        [pattern.to_owned(), format!("*.{pattern}")].map(|pattern| WildMatch::new_case_insensitive(&pattern));
+    let (is_exact, globs) = (pattern.starts_with('='), [glob(pattern), glob(&format!("*.{pattern}"))]);
     move |name| {
         let plain = name.split_once('(').map_or(name, |(plain, _)| plain).trim_end_matches(" [kernel]");
-        globs.iter().any(|glob| glob.matches(name) || glob.matches(plain))
+        if is_exact { globs[0](name) } else { globs.iter().any(|matches| matches(name) || matches(plain)) }
     }
 }
 
@@ -61,7 +69,7 @@ pub(crate) fn is_in_namespace(name: &str, namespace: &str) -> bool {
 impl Filters {
     /// Whether any filter is set.
     pub fn is_set(&self) -> bool {
-        *self != Self::default()
+        *self != Self { subsystem_rules: self.subsystem_rules.clone(), ..Self::default() }
     }
 
     pub(crate) fn thread_matcher(&self, tables: &Tables) -> impl Fn(&Thread) -> bool {

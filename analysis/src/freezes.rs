@@ -31,10 +31,6 @@ pub struct Freeze {
     pub activity: Activity,
 }
 
-fn end_us(sample: &Sample) -> u64 {
-    sample.time_us.saturating_add(sample.weight_ns / 1000)
-}
-
 /// The methods of a stack that tell one loop from another, root first.
 fn path(snapshot: &Snapshot, stack: StackId) -> Vec<MethodId> {
     let methods = snapshot.tables.frames_of(stack).map(|frame| snapshot.methods.of_frame(frame));
@@ -90,14 +86,14 @@ fn freezes_of(snapshot: &Snapshot, samples: &[&Sample], is_named: bool) -> Vec<F
         let (away, end) = if is_at_loop(&last) {
             (&stretch[..stretch.len() - 1], last.time_us)
         } else {
-            (stretch, end_us(last))
+            (stretch, last.end_us())
         };
         // Before a launched program first reaches its loop it is starting, and after it leaves it for good, ending.
         let start = left_at.or((!snapshot.tables.info.is_launch).then_some(stretch[0].time_us));
         if let Some(start) = start.filter(|start| end.saturating_sub(*start) > SHORTEST_FREEZE_US) {
             freezes.extend(freeze(snapshot, away, start, end));
         }
-        left_at = Some(end_us(last));
+        left_at = Some(last.end_us());
     }
     freezes
 }
@@ -106,21 +102,13 @@ fn freezes_of(snapshot: &Snapshot, samples: &[&Sample], is_named: bool) -> Vec<F
 pub fn freezes(selection: &Selection, ui_thread: Option<&str>) -> Vec<Freeze> {
     let (snapshot, tables) = (selection.snapshot, &selection.snapshot.tables);
     let is_named = filter::id_or_name_matcher(ui_thread.unwrap_or_default());
-    let candidate = |(thread, &is_selected): (&clrscope_snapshot::Thread, &bool)| {
-        let is_named = ui_thread.is_some() && is_named(thread.tid, &thread.name);
-        let is_candidate = is_selected
-            && tables.info.is_timeline
-            && (is_named || ThreadKind::of(thread, tables) == ThreadKind::Main);
-        is_candidate.then(|| (is_named, Vec::new()))
-    };
-    let mut threads: Vec<_> = tables.threads.iter().zip(&selection.threads).map(candidate).collect();
-    for sample in snapshot.samples.iter().filter(|_| tables.info.is_timeline) {
-        threads[sample.thread.index()].iter_mut().for_each(|(_, samples)| samples.push(sample));
-    }
     let mut freezes = Vec::new();
-    for (is_named, mut samples) in threads.into_iter().flatten() {
-        samples.sort_by_key(|sample| sample.time_us);
-        freezes.extend(freezes_of(snapshot, &samples, is_named));
+    for row in selection.selected_threads().into_iter().filter(|_| tables.info.is_timeline) {
+        let thread = &tables.threads[row];
+        let is_named = ui_thread.is_some() && is_named(thread.tid, &thread.name);
+        if is_named || ThreadKind::of(thread, tables) == ThreadKind::Main {
+            freezes.extend(freezes_of(snapshot, &Vec::from_iter(&snapshot.samples[row]), is_named));
+        }
     }
     freezes
         .retain(|freeze| selection.overlap((freeze.start * 1e3) as u64, (freeze.duration * 1e6) as u64) > 0);

@@ -19,6 +19,8 @@ pub struct HotSpot {
     pub own: u64,
     /// Time with the method anywhere in the stack. Recursion counts once.
     pub total: u64,
+    /// Nanoseconds in its own awaits and those of its callees.
+    pub awaited: u64,
     /// The part of the self time for which it was inlined into a caller.
     pub inlined: u64,
     /// The self time, by how the running code had been compiled, where that is known.
@@ -43,21 +45,24 @@ pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
         let method = node.method as usize;
         spots[method].own += node.own;
         spots[method].total += if times_on_path[method] == 0 { node.total } else { 0 };
+        spots[method].awaited += if times_on_path[method] == 0 { node.awaited } else { 0 };
         times_on_path[method] += 1;
         path.push(method);
     }
-    for (weighted, &method) in profile.stacks.iter().zip(&tree.leaf_methods) {
-        let (spot, leaf) = (
-            &mut spots[method as usize],
-            &tables.frames[tables.stacks[weighted.stack.index()].frame.index()],
-        );
+    for (weighted, node) in profile.stacks.iter().zip(&tree.leaves) {
+        let leaf = &tables.frames[tables.stacks[weighted.stack.index()].frame.index()];
+        // Weight that was folded into a caller says nothing of how that was compiled.
+        let method = node
+            .map(|node| tree.nodes[node as usize].method)
+            .filter(|&method| method == methods.of_frame(leaf));
+        let Some(spot) = method.map(|method| &mut spots[method as usize]) else { continue };
         spot.inlined += if leaf.inline_parent.is_some() { weighted.weight } else { 0 };
         match tables.codes[leaf.code.index()].tier {
             Tier::Unknown => {}
             tier => *spot.tiers.entry(tier).or_default() += weighted.weight,
         }
     }
-    spots.retain(|spot| spot.total > 0);
-    spots.sort_unstable_by_key(|spot| (Reverse((spot.own, spot.total)), &methods[spot.method].name));
+    spots.retain(|spot| spot.total > 0 || spot.awaited > 0);
+    spots.sort_unstable_by_key(|spot| (Reverse((spot.own, spot.total)), methods.rank(spot.method)));
     spots
 }

@@ -6,36 +6,46 @@
 mod named;
 
 mod activity;
+mod compare;
 mod events;
 pub mod export;
 mod filter;
+mod findings;
 mod freezes;
 mod hot_spots;
 mod lines;
 mod measure;
 mod methods;
+mod neighbours;
 mod profile;
 mod quality;
 mod selection;
 mod snapshot;
+mod subsystems;
+mod tracks;
 mod tree;
 mod vitals;
 mod wall_time;
 
 pub use activity::Activity;
+pub use compare::{Basis, Change, Comparison, MethodChange, Side};
 pub use events::{Group, Row, Summary, Table};
 pub use filter::Filters;
+pub use findings::{Finding, findings};
 pub use freezes::{Freeze, freezes};
 pub use hot_spots::{HotSpot, hot_spots};
 pub use lines::{FileTimes, LineTime, line_times};
 pub use measure::{Measure, Unit, accuracy_of, group_of, require};
 pub use methods::{Method, MethodId, Methods, printable};
 pub use named::Named;
+pub use neighbours::Neighbours;
 pub use profile::{Profile, Weighted};
 pub use quality::Quality;
 pub use selection::Selection;
 pub use snapshot::{Detail, Snapshot};
-pub use tree::{CallTree, Node};
+pub use subsystems::{SubsystemRule, Subsystems};
+pub use tracks::{Columns, ThreadTrack};
+pub use tree::{CallTree, Node, Shape};
 pub use vitals::Vitals;
 pub use wall_time::{ThreadKind, Times, WallTime, wakers};
 

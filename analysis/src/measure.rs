@@ -128,13 +128,17 @@ pub fn require(group: EventGroup, tables: &Tables) -> Result<(), String> {
 }
 
 impl Measure {
-    /// What its weights are in.
-    pub fn unit(self) -> Unit {
+    fn unit(self) -> Unit {
         match self {
             Self::Allocations | Self::FileBytes | Self::SocketBytes => Unit::Bytes,
             Self::Exceptions => Unit::Count,
             _ => Unit::Time,
         }
+    }
+
+    /// What its weights are in, in one snapshot.
+    pub fn unit_in(self, tables: &Tables) -> Unit {
+        if tables.info.backend == clrscope_snapshot::FOLDED_BACKEND { Unit::Count } else { self.unit() }
     }
 
     /// To head its total.

@@ -50,6 +50,9 @@ fn is_user_code(function: &Function) -> bool {
 pub struct Methods {
     methods: Vec<Method>,
     of_code: Vec<MethodId>,
+    by_name: FxHashMap<String, MethodId>,
+    /// The place of each in the order of their names.
+    ranks: Vec<u32>,
 }
 
 impl Methods {
@@ -80,10 +83,33 @@ impl Methods {
             })
         };
         let of_function: Vec<_> = tables.functions.iter().map(method_of).collect();
-        Self {
-            methods,
-            of_code: tables.codes.iter().map(|code| of_function[code.function as usize]).collect(),
-        }
+        let name = "[framework and runtime]".to_owned();
+        by_name.insert(name.clone(), methods.len() as MethodId);
+        methods.push(Method { name, kind: FunctionKind::Stub, module: None, is_user_code: false });
+        let (mut sorted, mut ranks) = (Vec::from_iter(0..methods.len()), vec![0; methods.len()]);
+        sorted.sort_unstable_by_key(|&method| &methods[method].name);
+        (0..).zip(sorted).for_each(|(rank, method)| ranks[method] = rank);
+        let of_code = tables.codes.iter().map(|code| of_function[code.function as usize]).collect();
+        Self { methods, of_code, by_name, ranks }
+    }
+
+    /// Stands for a whole stack that has none of the application's code.
+    pub(crate) fn framework(&self) -> MethodId {
+        self.methods.len() as MethodId - 1
+    }
+
+    pub(crate) fn rank(&self, method: MethodId) -> u32 {
+        self.ranks[method as usize]
+    }
+
+    /// Whether any is the application's own.
+    pub fn has_user_code(&self) -> bool {
+        self.methods.iter().any(|method| method.is_user_code)
+    }
+
+    /// The method with this very name.
+    pub fn find(&self, name: &str) -> Option<MethodId> {
+        self.by_name.get(name).copied()
     }
 
     /// Every method, by id.

@@ -2,10 +2,9 @@
 
 use clrscope_snapshot::StackId;
 
-use crate::activity::Activity;
-use crate::measure::Measure;
-use crate::selection::Selection;
-use crate::snapshot::Snapshot;
+use crate::measure::{Measure, Unit};
+use crate::selection::{Selection, Sum};
+use crate::snapshot::{Detail, Snapshot};
 
 /// The samples or events of one stack.
 #[derive(Clone, Copy)]
@@ -24,37 +23,50 @@ pub struct Profile<'a> {
     pub snapshot: &'a Snapshot,
     /// What the weights are.
     pub measure: Measure,
+    /// What they are in.
+    pub unit: Unit,
     /// In order of their rows.
     pub stacks: Vec<Weighted>,
+    /// The nanoseconds of awaits, if they were asked for.
+    pub awaits: Vec<Weighted>,
 }
 
 impl<'a> Profile<'a> {
     /// Weighs a selection.
     pub fn new(selection: &Selection<'a>, measure: Measure) -> Self {
-        let snapshot = selection.snapshot;
-        let mut sums = vec![(0, 0); snapshot.tables.stacks.len()];
-        let mut add = |stack: usize, count: u64, weight: u64| {
-            sums[stack] = (sums[stack].0 + count, sums[stack].1 + weight)
+        let (snapshot, stacks) = (selection.snapshot, selection.snapshot.tables.stacks.len());
+        let mut sums = match measure.event_kind() {
+            Some(_) => vec![Sum::default(); stacks],
+            None => selection
+                .sum_by(stacks, |sample| selection.counts(sample, measure).then_some(sample.stack.index())),
         };
-        match measure.event_kind() {
-            Some(kind) => {
-                for event in selection.events(kind) {
-                    let weight = measure
-                        .amount_of(event)
-                        .unwrap_or_else(|| selection.overlap(event.time_us, event.duration_ns));
-                    event.stack.into_iter().for_each(|stack| add(stack as usize, 1, weight));
-                }
-            }
-            None => selection.for_each_sample(|row, sample, weight| {
-                let activity = Activity::of(sample);
-                if selection.shows(activity) && (measure == Measure::Wall || activity == Activity::Running) {
-                    add(sample.stack.index(), *snapshot.counts.get(row).unwrap_or(&1), weight);
-                }
-            }),
+        selection
+            .weighted_events(measure)
+            .for_each(|(_, stack, weight)| sums[stack.index()].add(Sum { count: 1, weight }));
+        let weighted = (0..).map(StackId).zip(sums).filter(|(_, sum)| sum.weight > 0).map(
+            |(stack, Sum { count, weight })| {
+                let samples = if snapshot.detail == Detail::Totals {
+                    *snapshot.running_counts.get(&stack).unwrap_or(&count)
+                } else {
+                    count
+                };
+                Weighted { stack, samples, weight }
+            },
+        );
+        Self {
+            snapshot,
+            measure,
+            unit: measure.unit_in(&snapshot.tables),
+            stacks: weighted.collect(),
+            awaits: Vec::new(),
         }
-        let weighted =
-            (0..).zip(sums).map(|(row, (samples, weight))| Weighted { stack: StackId(row), samples, weight });
-        Self { snapshot, measure, stacks: weighted.filter(|weighted| weighted.weight > 0).collect() }
+    }
+
+    /// Adds the selection's awaits, which a tree then shows beside the time of their async methods.
+    pub fn with_awaits(self, selection: &Selection) -> Self {
+        let is_wanted = self.measure.event_kind().is_none()
+            && !self.snapshot.events(clrscope_snapshot::EventKind::Await).is_empty();
+        if is_wanted { Self { awaits: Profile::new(selection, Measure::Await).stacks, ..self } } else { self }
     }
 
     /// The weight of all stacks.

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use clrscope_snapshot::{Event, EventGroup, EventKind, Sample, ThreadState};
+use clrscope_snapshot::{Event, EventGroup, EventKind, Sample, StackId, ThreadState};
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::activity::{ACTIVITIES, Activity};
 use crate::filter::{self, Filters};
 use crate::measure::{self, Measure};
 use crate::snapshot::Snapshot;
+use crate::subsystems::Subsystems;
 
 /// The samples and events of a snapshot that pass some filters.
 pub struct Selection<'a> {
@@ -20,15 +22,53 @@ pub struct Selection<'a> {
     stacks: Option<Vec<bool>>,
     contexts: Option<FxHashSet<u32>>,
     texts: Option<Vec<bool>>,
+    /// Collections go by their generation, in place of a text.
+    generations: [bool; 3],
+    /// Whether an event with no stack passes the filters on stacks.
+    only_hides: bool,
     activities: [bool; ACTIVITIES],
+    subsystem: Option<(Subsystems, u16)>,
 }
 
-fn both(left: Option<Vec<bool>>, right: Option<Vec<bool>>) -> Option<Vec<bool>> {
-    match (left, right) {
-        (Some(left), Some(right)) => {
-            Some(left.iter().zip(right).map(|(left, right)| *left && right).collect())
-        }
-        (left, right) => left.or(right),
+/// Some samples, added up.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sum {
+    pub count: u64,
+    pub weight: u64,
+}
+
+impl Sum {
+    pub fn add(&mut self, other: Self) {
+        (self.count, self.weight) = (self.count + other.count, self.weight + other.weight);
+    }
+}
+
+fn kept_stacks(snapshot: &Snapshot, filters: &Filters) -> Option<Vec<bool>> {
+    let through = |pattern: &String| {
+        let matches = filter::method_matcher(pattern);
+        snapshot.stacks_with(|method| matches(&method.name))
+    };
+    let in_namespace =
+        |namespace: &String| snapshot.stacks_with(|method| filter::is_in_namespace(&method.name, namespace));
+    let not_through = filters
+        .hidden
+        .iter()
+        .map(|pattern| through(pattern).into_iter().map(|is_through| !is_through).collect());
+    let tests = filters
+        .method
+        .iter()
+        .map(through)
+        .chain(filters.namespace.iter().map(in_namespace))
+        .chain(not_through);
+    tests
+        .reduce(|left: Vec<bool>, right| left.iter().zip(right).map(|(left, right)| *left && right).collect())
+}
+
+fn subsystem(name: &str, snapshot: &Snapshot, filters: &Filters) -> Result<(Subsystems, u16), String> {
+    let subsystems = Subsystems::new(snapshot, &filters.subsystem_rules);
+    match subsystems.names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+        Some(index) => Ok((subsystems, index as u16)),
+        None => Err(format!("no subsystem is called '{name}'. There are: {}", subsystems.names.join(", "))),
     }
 }
 
@@ -59,8 +99,6 @@ impl<'a> Selection<'a> {
             Measure::Wall.require_in(tables)?;
         }
         let micros = |time: std::time::Duration| time.as_micros().try_into().unwrap_or(u64::MAX);
-        let by_method = filters.method.as_deref().map(filter::method_matcher);
-        let by_namespace = filters.namespace.as_deref();
         let mut activities = [filters.activities.is_empty(); ACTIVITIES];
         activities[Activity::Idle as usize] = false;
         filters.activities.iter().for_each(|&activity| activities[activity as usize] = true);
@@ -68,18 +106,22 @@ impl<'a> Selection<'a> {
             snapshot,
             time: filters.from.map_or(0, micros)..filters.to.map_or(u64::MAX, micros),
             threads: tables.threads.iter().map(filters.thread_matcher(tables)).collect(),
-            stacks: both(
-                by_method.map(|matches| snapshot.stacks_with(|method| matches(&method.name))),
-                by_namespace.map(|namespace| {
-                    snapshot.stacks_with(|method| filter::is_in_namespace(&method.name, namespace))
-                }),
-            ),
+            stacks: kept_stacks(snapshot, filters),
+            subsystem: filters
+                .subsystem
+                .as_deref()
+                .map(|name| subsystem(name, snapshot, filters))
+                .transpose()?,
             contexts: filters.request.as_deref().map(|pattern| contexts_of(pattern, snapshot)),
             texts: filters
                 .name
                 .as_deref()
                 .map(filter::glob)
                 .map(|matches| tables.texts.iter().map(|text| matches(text)).collect()),
+            generations: [0, 1, 2].map(|number| {
+                filters.name.as_deref().is_none_or(|name| filter::glob(name)(&format!("generation {number}")))
+            }),
+            only_hides: filters.method.is_none() && filters.namespace.is_none(),
             activities,
         })
     }
@@ -96,32 +138,117 @@ impl<'a> Selection<'a> {
         after_start(self.time.end) - after_start(self.time.start)
     }
 
-    fn keeps(&self, thread: usize, stack: Option<usize>, context: u32) -> bool {
-        self.threads[thread]
-            && self.stacks.as_ref().is_none_or(|stacks| stack.is_some_and(|stack| stacks[stack]))
-            && self.contexts.as_ref().is_none_or(|contexts| contexts.contains(&context))
+    /// Whether a measure of samples takes in this one, going by its activity.
+    pub(crate) fn counts(&self, sample: &Sample, measure: Measure) -> bool {
+        self.shows(Activity::of(sample))
+            && (measure == Measure::Wall || (measure == Measure::Cpu && sample.state == ThreadState::Running))
     }
 
-    /// Passes on each sample of any activity, with its row and the part of its weight in the selected time.
-    pub fn for_each_sample(&self, mut visit: impl FnMut(usize, &'a Sample, u64)) {
-        for (row, sample) in self.snapshot.samples.iter().enumerate() {
+    pub(crate) fn keeps_context(&self, context: u32) -> bool {
+        self.contexts.as_ref().is_none_or(|contexts| contexts.contains(&context))
+    }
+
+    /// Whatever its thread, time and activity.
+    pub(crate) fn keeps_sample(&self, sample: &Sample) -> bool {
+        self.stacks.as_ref().is_none_or(|stacks| stacks[sample.stack.index()])
+            && self.keeps_context(sample.context)
+            && self
+                .subsystem
+                .as_ref()
+                .is_none_or(|(subsystems, wanted)| subsystems.of_sample(sample) == *wanted)
+    }
+
+    /// The rows of the selected threads.
+    pub fn selected_threads(&self) -> Vec<usize> {
+        (0..self.threads.len()).filter(|&thread| self.threads[thread]).collect()
+    }
+
+    /// Passes on a thread's samples of any activity, each with the part of its weight in the selected time.
+    pub(crate) fn for_each_sample_of(&self, thread: usize, mut visit: impl FnMut(&'a Sample, u64)) {
+        let is_all_time = self.time == (0..u64::MAX);
+        for sample in self.snapshot.samples_in(thread, &self.time) {
             let weight = match sample.state {
+                _ if is_all_time => sample.weight_ns,
                 ThreadState::Running => sample.weight_ns * u64::from(self.time.contains(&sample.time_us)),
                 _ => self.overlap(sample.time_us, sample.weight_ns),
             };
-            if weight > 0 && self.keeps(sample.thread.index(), Some(sample.stack.index()), sample.context) {
-                visit(row, sample, weight);
+            if weight > 0 && self.keeps_sample(sample) {
+                visit(sample, weight);
             }
+        }
+    }
+
+    /// The same for each selected thread in turn.
+    pub(crate) fn for_each_sample(&self, mut visit: impl FnMut(&'a Sample, u64)) {
+        self.selected_threads().into_iter().for_each(|thread| self.for_each_sample_of(thread, &mut visit));
+    }
+
+    /// Adds each sample to the one of `len` sums that `slot` picks, on several CPUs if there are many.
+    pub(crate) fn sum_by(&self, len: usize, slot: impl Fn(&Sample) -> Option<usize> + Sync) -> Vec<Sum> {
+        const SAMPLES_FOR_A_CPU: usize = 500_000;
+        const MAX_CPUS: usize = 8;
+        let (threads, next) = (self.selected_threads(), std::sync::atomic::AtomicUsize::new(0));
+        let work = |_| {
+            let mut sums = vec![Sum::default(); len];
+            while let Some(&thread) = threads.get(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) {
+                self.for_each_sample_of(thread, |sample, weight| {
+                    slot(sample).into_iter().for_each(|slot| sums[slot].add(Sum { count: 1, weight }))
+                });
+            }
+            sums
+        };
+        let merge = |mut left: Vec<Sum>, right: Vec<Sum>| {
+            left.iter_mut().zip(right).for_each(|(left, right)| left.add(right));
+            left
+        };
+        match threads.iter().map(|&thread| self.snapshot.samples_in(thread, &self.time).len()).sum::<usize>()
+            / SAMPLES_FOR_A_CPU
+        {
+            0 => work(0),
+            parts => (0..(parts + 1).min(MAX_CPUS).min(rayon::current_num_threads()))
+                .into_par_iter()
+                .map(work)
+                .reduce_with(merge)
+                .unwrap_or_default(),
         }
     }
 
     /// The events of one kind, in order of time.
     pub fn events(&self, kind: EventKind) -> impl Iterator<Item = &'a Event> {
+        self.events_at_any_time(kind)
+            .filter(|event| event.time_us < self.time.end && event.end_us() >= self.time.start)
+    }
+
+    /// The same, whether or not they are in the selected time.
+    pub fn events_at_any_time(&self, kind: EventKind) -> impl Iterator<Item = &'a Event> {
         self.snapshot.events(kind).iter().filter(|event| {
-            event.time_us < self.time.end
-                && event.end_us() >= self.time.start
-                && self.keeps(event.thread as usize, event.stack.map(|stack| stack as usize), event.context)
-                && self.texts.as_ref().is_none_or(|texts| texts[event.name as usize])
+            let stack = event.stack.map(StackId);
+            let has_name = |texts: &Vec<bool>| match event.kind() {
+                EventKind::Gc | EventKind::GcPause => self.generations[event.code.min(2) as usize],
+                _ => texts[event.name as usize],
+            };
+            self.threads[event.thread as usize]
+                && self
+                    .stacks
+                    .as_ref()
+                    .is_none_or(|stacks| stack.map_or(self.only_hides, |stack| stacks[stack.index()]))
+                && self.keeps_context(event.context)
+                && self.texts.as_ref().is_none_or(has_name)
+                && self.subsystem.as_ref().is_none_or(|(subsystems, wanted)| {
+                    stack.is_some_and(|stack| subsystems.of_stack(stack) == *wanted)
+                })
+        })
+    }
+
+    /// The events that a measure weighs, each with its stack and its weight.
+    pub(crate) fn weighted_events(
+        &self,
+        measure: Measure,
+    ) -> impl Iterator<Item = (&'a Event, StackId, u64)> {
+        measure.event_kind().into_iter().flat_map(|kind| self.events(kind)).filter_map(move |event| {
+            let weight =
+                measure.amount_of(event).unwrap_or_else(|| self.overlap(event.time_us, event.duration_ns));
+            Some((event, StackId(event.stack?), weight)).filter(|_| weight > 0)
         })
     }
 

@@ -1,9 +1,14 @@
 //! A snapshot in memory.
 
 use std::io::Read;
+use std::ops::Range;
 use std::sync::OnceLock;
 
-use clrscope_snapshot::{Ending, Event, EventKind, Frame, ReadError, Reader, Sample, StackId, Tables};
+use clrscope_snapshot::{
+    Ending, Event, EventKind, Frame, ReadError, Reader, Records, Sample, StackId, Tables, ThreadId,
+    ThreadState, WaitReason,
+};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::methods::{MethodId, Methods};
@@ -28,52 +33,109 @@ pub struct Snapshot {
     pub methods: Methods,
     /// How much was kept.
     pub detail: Detail,
-    /// In no particular order.
-    pub samples: Vec<Sample>,
-    /// With [`Detail::Totals`], how many each sample stands for. Otherwise empty.
-    pub(crate) counts: Vec<u64>,
+    /// Those of each thread, in order of time.
+    pub(crate) samples: Vec<Vec<Sample>>,
+    /// The longest sample of each thread, in microseconds.
+    longest_us: Vec<u64>,
+    /// With [`Detail::Totals`], how many samples of the CPU each stack had.
+    pub(crate) running_counts: FxHashMap<StackId, u64>,
     /// By kind, then by time.
     events: Vec<Event>,
     user_methods: OnceLock<Vec<Option<MethodId>>>,
 }
 
+/// The records that have been read so far.
+#[derive(Default)]
+struct Store {
+    samples: Vec<Vec<Sample>>,
+    events: Vec<Event>,
+    running_counts: FxHashMap<StackId, u64>,
+    /// With [`Detail::Totals`], where the one sample of each sort is.
+    places: FxHashMap<(ThreadId, StackId, ThreadState, WaitReason), u32>,
+    /// No sum over weights, durations or amounts can overflow if this sum of them all does not.
+    total: u64,
+}
+
+impl Store {
+    fn add(&mut self, Records { samples, events }: Records, detail: Detail) -> Result<(), ReadError> {
+        let numbers = events.iter().flat_map(|event| [event.duration_ns, event.amount]);
+        let mut numbers = numbers.chain(samples.iter().map(|sample| sample.weight_ns));
+        self.total = numbers.try_fold(self.total, u64::checked_add).ok_or(ReadError::Overflow)?;
+        for sample in samples {
+            if sample.thread.index() >= self.samples.len() {
+                self.samples.resize_with(sample.thread.index() + 1, Vec::new);
+            }
+            let own = &mut self.samples[sample.thread.index()];
+            if detail == Detail::All {
+                own.push(sample);
+                continue;
+            }
+            let place = *self
+                .places
+                .entry((sample.thread, sample.stack, sample.state, sample.reason))
+                .or_insert_with(|| {
+                    own.push(Sample { time_us: 0, weight_ns: 0, waker: None, context: 0, ..sample });
+                    own.len() as u32 - 1
+                });
+            own[place as usize].weight_ns += sample.weight_ns;
+            *self.running_counts.entry(sample.stack).or_default() +=
+                u64::from(sample.state == ThreadState::Running);
+        }
+        self.events.extend(events.into_iter().filter(|_| detail == Detail::All));
+        Ok(())
+    }
+}
+
 impl Snapshot {
     /// Reads a snapshot. `amend` may add symbols to its tables before any method is named.
     pub fn read(
-        input: impl Read,
+        input: impl Read + Send,
         detail: Detail,
         amend: impl FnOnce(&mut Tables),
     ) -> Result<Self, ReadError> {
-        let mut reader = Reader::new(input)?;
-        let (mut samples, mut counts, mut events) = (Vec::<Sample>::new(), Vec::new(), Vec::new());
-        let (mut rows, mut total) = (FxHashMap::default(), 0u64);
-        while let Some(records) = reader.next_records()? {
-            // No sum over these numbers can overflow if their total does not.
-            let numbers = records.events.iter().flat_map(|event| [event.duration_ns, event.amount]);
-            let mut numbers = numbers.chain(records.samples.iter().map(|sample| sample.weight_ns));
-            total = numbers.try_fold(total, u64::checked_add).ok_or(ReadError::Overflow)?;
-            if detail == Detail::All {
-                samples.extend(records.samples);
-                events.extend(records.events);
-                continue;
-            }
-            for sample in records.samples {
-                let row = *rows
-                    .entry((sample.thread, sample.stack, sample.state, sample.reason))
-                    .or_insert_with(|| {
-                        samples.push(Sample { time_us: 0, weight_ns: 0, waker: None, context: 0, ..sample });
-                        counts.push(0);
-                        counts.len() as u32 - 1
-                    }) as usize;
-                samples[row].weight_ns += sample.weight_ns;
-                counts[row] += 1;
-            }
-        }
-        let (mut tables, ending) = reader.finish();
+        let (mut reader, mut store) = (Reader::new(input)?, Store::default());
+        // One thread decodes the chunks while this one sorts their samples by thread.
+        let (sender, chunks) = std::sync::mpsc::sync_channel(2);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (sender, mut next) = (sender, std::iter::from_fn(|| reader.next_records().transpose()));
+                next.any(|records| records.is_err() | sender.send(records).is_err())
+            });
+            chunks.into_iter().try_for_each(|records| store.add(records?, detail))
+        })?;
+        let ((mut tables, ending), Store { mut samples, mut events, running_counts, .. }) =
+            (reader.finish(), store);
         amend(&mut tables);
+        samples.resize_with(tables.threads.len(), Vec::new);
+        let sort = |samples: &mut Vec<Sample>| {
+            samples.sort_by_key(|sample| sample.time_us);
+            samples.iter().map(|sample| sample.weight_ns.div_ceil(1000)).max().unwrap_or(0)
+        };
+        let longest_us = if detail == Detail::All {
+            samples.par_iter_mut().map(sort).collect()
+        } else {
+            samples.iter_mut().map(sort).collect()
+        };
         events.sort_by_key(|event| (event.kind, event.time_us));
         let (methods, user_methods) = (Methods::new(&tables), OnceLock::new());
-        Ok(Self { tables, ending, methods, detail, samples, counts, events, user_methods })
+        Ok(Self {
+            tables,
+            ending,
+            methods,
+            detail,
+            samples,
+            longest_us,
+            running_counts,
+            events,
+            user_methods,
+        })
+    }
+
+    /// A thread's samples that may reach into a stretch of time, which is in microseconds.
+    pub(crate) fn samples_in(&self, thread: usize, time: &Range<u64>) -> &[Sample] {
+        let (samples, earliest) = (&self.samples[thread], time.start.saturating_sub(self.longest_us[thread]));
+        let samples = &samples[..samples.partition_point(|sample| sample.time_us < time.end)];
+        &samples[samples.partition_point(|sample| sample.time_us < earliest)..]
     }
 
     /// The events of one kind, in order of time.
@@ -140,6 +202,9 @@ impl Snapshot {
         else {
             return "no process".to_owned();
         };
+        if main.pid == 0 {
+            return crate::printable(&main.name);
+        }
         let runtime = if main.runtime.is_empty() { String::new() } else { format!(", {}", main.runtime) };
         let others = match std::collections::BTreeSet::from_iter(processes.iter().map(|process| process.pid))
             .len()

@@ -1,4 +1,4 @@
-//! The call tree by method, from which hot spots and exports are drawn.
+//! The call tree by method, from which hot spots, flame graphs and exports are drawn.
 
 use clrscope_snapshot::FunctionKind;
 use rustc_hash::FxHashMap;
@@ -8,26 +8,42 @@ use crate::profile::Profile;
 use crate::snapshot::Snapshot;
 
 /// A method on one call path.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Node {
     /// The method.
     pub method: MethodId,
     /// 0 for a root.
     pub depth: u32,
-    /// Time in the method itself.
+    /// The index of the first node after it that is not one of its callees.
+    pub end: u32,
+    /// Weight in the method itself.
     pub own: u64,
-    /// Time in it and all that it calls.
+    /// Weight in it and all that it calls.
     pub total: u64,
+    /// Nanoseconds in its own awaits and those of its callees, which are no part of its total.
+    pub awaited: u64,
     /// Whether the JIT had inlined it into its caller in any sample.
     pub is_inlined: bool,
 }
 
-/// The call paths that have time, depth first, with the heaviest callee first.
+/// Ways to make a tree smaller. None changes its total, but for `focus`.
+#[derive(Clone, Default, PartialEq)]
+pub struct Shape {
+    /// Gives the weight of framework and native code to the application's method that called it.
+    pub folds_framework: bool,
+    /// Continues a recursive call at the method's outermost node.
+    pub folds_recursion: bool,
+    /// Starts each stack at its outermost call of this method, and leaves out those without one.
+    pub focus: Option<MethodId>,
+}
+
+/// The call paths that have weight, depth first, with the heaviest callee first.
+#[derive(Default)]
 pub struct CallTree {
     /// A node's callees follow it.
     pub nodes: Vec<Node>,
-    /// For each stack in the profile, the method that its self time goes to.
-    pub(crate) leaf_methods: Vec<MethodId>,
+    /// For each stack in the profile, the node that its weight went to, if any.
+    pub(crate) leaves: Vec<Option<u32>>,
 }
 
 const ABOVE_ROOTS: u32 = 0;
@@ -40,75 +56,179 @@ fn adds_nothing(caller: MethodId, callee: MethodId, methods: &Methods) -> bool {
     is_unnamed(callee) && (caller == callee || stays_in_gc)
 }
 
+/// A tree in the order that its nodes were made. Each has the index of its parent.
+struct Builder<'a> {
+    methods: &'a Methods,
+    shape: &'a Shape,
+    nodes: Vec<(u32, Node)>,
+    children: FxHashMap<(u32, MethodId), u32>,
+}
+
+impl Builder<'_> {
+    fn child(&mut self, parent: u32, method: MethodId) -> u32 {
+        *self.children.entry((parent, method)).or_insert_with(|| {
+            self.nodes.push((parent, Node { method, ..Node::default() }));
+            self.nodes.len() as u32 - 1
+        })
+    }
+
+    /// The node at which a stack goes on, once `parent` has called `method`.
+    fn call(&mut self, parent: u32, method: MethodId, is_inlined: bool) -> u32 {
+        let (shape, called) = (self.shape, &self.methods[method]);
+        let is_marker = matches!(
+            called.kind,
+            FunctionKind::Continuation | FunctionKind::Truncated | FunctionKind::Unattributed
+        );
+        let is_skipped = match shape.focus {
+            Some(focus) if parent == ABOVE_ROOTS => method != focus,
+            _ if shape.folds_framework => !called.is_user_code && !is_marker,
+            _ => {
+                parent != ABOVE_ROOTS
+                    && adds_nothing(self.nodes[parent as usize].1.method, method, self.methods)
+            }
+        };
+        if is_skipped {
+            return parent;
+        }
+        if shape.folds_recursion && !is_marker {
+            let is_inside = |node: &u32| *node != ABOVE_ROOTS;
+            let path = std::iter::successors(Some(parent).filter(is_inside), |&node| {
+                Some(self.nodes[node as usize].0).filter(is_inside)
+            });
+            // What runs after an await stays under the mark that says so.
+            let mut path = path.take_while(|&node| {
+                self.methods[self.nodes[node as usize].1.method].kind != FunctionKind::Continuation
+            });
+            if let Some(outer) = path.find(|&node| self.nodes[node as usize].1.method == method) {
+                return outer;
+            }
+        }
+        let node = self.child(parent, method);
+        self.nodes[node as usize].1.is_inlined |= is_inlined;
+        node
+    }
+
+    /// Returns the nodes depth first, and the new index of each.
+    fn finish(mut self) -> (Vec<Node>, Vec<u32>) {
+        drop(self.children);
+        for index in (1..self.nodes.len()).rev() {
+            let (parent, node) = &mut self.nodes[index];
+            (node.total, node.end) = (node.total + node.own, node.end + 1);
+            let (parent, node) = (*parent as usize, *node);
+            let parent = &mut self.nodes[parent].1;
+            (parent.total, parent.awaited, parent.end) =
+                (parent.total + node.total, parent.awaited + node.awaited, parent.end + node.end);
+        }
+        // So far `end` is the size of each subtree. A parent is older than its children, so it is placed first.
+        let mut siblings = Vec::from_iter((1..self.nodes.len() as u32).map(|index| {
+            let (parent, node) = &self.nodes[index as usize];
+            (*parent, std::cmp::Reverse(node.total), self.methods.rank(node.method), index)
+        }));
+        siblings.sort_unstable();
+        let (mut ordered, mut places) = (vec![Node::default(); siblings.len()], vec![0; self.nodes.len()]);
+        for family in siblings.chunk_by(|left, right| left.0 == right.0) {
+            let parent = family[0].0 as usize;
+            let (mut place, depth) = match family[0].0 {
+                ABOVE_ROOTS => (0, 0),
+                _ => (places[parent] + 1, ordered[places[parent] as usize].depth + 1),
+            };
+            for &(.., index) in family {
+                let node = self.nodes[index as usize].1;
+                (places[index as usize], ordered[place as usize]) =
+                    (place, Node { depth, end: place + node.end, ..node });
+                place += node.end;
+            }
+        }
+        (ordered, places)
+    }
+}
+
 impl CallTree {
-    /// Takes time in proportion to the number of stacks, however deep they are.
+    /// The tree of every frame.
     pub fn new(profile: &Profile) -> Self {
+        Self::shaped(profile, &Shape::default())
+    }
+
+    /// Takes time in proportion to the number of stacks, however deep they are.
+    pub fn shaped(profile: &Profile, shape: &Shape) -> Self {
         let Snapshot { tables, methods, .. } = profile.snapshot;
         let mut is_used = vec![false; tables.stacks.len()];
-        profile.stacks.iter().for_each(|weighted| is_used[weighted.stack.index()] = true);
+        profile
+            .stacks
+            .iter()
+            .chain(&profile.awaits)
+            .for_each(|weighted| is_used[weighted.stack.index()] = true);
         for (row, stack) in tables.stacks.iter().enumerate().rev() {
             if let Some(parent) = stack.parent {
                 is_used[parent.index()] |= is_used[row];
             }
         }
 
-        let empty = Node { method: 0, depth: 0, own: 0, total: 0, is_inlined: false };
-        let mut nodes = vec![(ABOVE_ROOTS, empty)];
-        let mut children = FxHashMap::<(u32, MethodId), u32>::default();
+        let mut builder = Builder {
+            methods,
+            shape,
+            nodes: vec![(ABOVE_ROOTS, Node::default())],
+            children: FxHashMap::default(),
+        };
         let (mut node_of_stack, mut chain) = (vec![ABOVE_ROOTS; tables.stacks.len()], Vec::new());
         for (row, stack) in tables.stacks.iter().enumerate().filter(|&(row, _)| is_used[row]) {
-            let mut node = stack.parent.map_or(ABOVE_ROOTS, |parent| node_of_stack[parent.index()]);
             chain.extend(tables.inline_chain(stack.frame));
-            while let Some(frame) = chain.pop() {
-                let (parent, method) = (node, methods.of_frame(frame));
-                if parent == ABOVE_ROOTS || !adds_nothing(nodes[parent as usize].1.method, method, methods) {
-                    node = *children.entry((parent, method)).or_insert_with(|| {
-                        nodes.push((parent, Node { method, ..empty }));
-                        nodes.len() as u32 - 1
-                    });
-                    nodes[node as usize].1.is_inlined |= frame.inline_parent.is_some();
-                }
-            }
-            node_of_stack[row] = node;
+            let parent = stack.parent.map_or(ABOVE_ROOTS, |parent| node_of_stack[parent.index()]);
+            node_of_stack[row] = chain.drain(..).rev().fold(parent, |node, frame| {
+                builder.call(node, methods.of_frame(frame), frame.inline_parent.is_some())
+            });
         }
-        drop(children);
 
-        let mut leaf_methods = Vec::with_capacity(profile.stacks.len());
-        for weighted in &profile.stacks {
-            let node = &mut nodes[node_of_stack[weighted.stack.index()] as usize].1;
-            node.own += weighted.weight;
-            leaf_methods.push(node.method);
-        }
-        for index in (1..nodes.len()).rev() {
-            let (parent, node) = &mut nodes[index];
-            node.total += node.own;
-            let (parent, total) = (*parent as usize, node.total);
-            nodes[parent].1.total += total;
-        }
-        Self { nodes: depth_first(&nodes, methods), leaf_methods }
+        let mut add = |stack: usize, own, awaited| {
+            let node = match node_of_stack[stack] {
+                ABOVE_ROOTS if shape.focus.is_some() => return None,
+                ABOVE_ROOTS => builder.child(ABOVE_ROOTS, methods.framework()),
+                node => node,
+            };
+            let sums = &mut builder.nodes[node as usize].1;
+            (sums.own, sums.awaited) = (sums.own + own, sums.awaited + awaited);
+            Some(node)
+        };
+        let leaves = Vec::from_iter(
+            profile.stacks.iter().map(|weighted| add(weighted.stack.index(), weighted.weight, 0)),
+        );
+        profile.awaits.iter().for_each(|weighted| _ = add(weighted.stack.index(), 0, weighted.weight));
+        let (nodes, places) = builder.finish();
+        Self { nodes, leaves: leaves.into_iter().map(|leaf| Some(places[leaf? as usize])).collect() }
     }
-}
 
-/// Takes each node with the index of its parent.
-fn depth_first(nodes: &[(u32, Node)], methods: &Methods) -> Vec<Node> {
-    let mut siblings: Vec<u32> = (1..nodes.len() as u32).collect();
-    let key = |&index: &u32| {
-        let (parent, node) = &nodes[index as usize];
-        (*parent, std::cmp::Reverse(node.total), &methods[node.method].name)
-    };
-    siblings.sort_unstable_by_key(key);
-    let mut first_child = vec![u32::MAX; nodes.len()];
-    for (position, &index) in siblings.iter().enumerate().rev() {
-        first_child[nodes[index as usize].0 as usize] = position as u32;
+    /// The indexes of a node's callees or, for `None`, of the roots.
+    pub fn children(&self, node: Option<u32>) -> impl Iterator<Item = u32> {
+        let (first, end) =
+            node.map_or((0, self.nodes.len() as u32), |node| (node + 1, self.nodes[node as usize].end));
+        let inside = move |index: u32| (index < end).then_some(index);
+        std::iter::successors(inside(first), move |&index| inside(self.nodes[index as usize].end))
     }
-    let (mut ordered, mut path) = (Vec::with_capacity(siblings.len()), vec![(ABOVE_ROOTS, first_child[0])]);
-    while let Some((parent, position)) = path.pop() {
-        if let Some(&index) =
-            siblings.get(position as usize).filter(|&&index| nodes[index as usize].0 == parent)
-        {
-            ordered.push(Node { depth: path.len() as u32, ..nodes[index as usize].1 });
-            path.extend([(parent, position + 1), (index, first_child[index as usize])]);
+
+    /// The index of each node's caller.
+    pub fn parents(&self) -> Vec<Option<u32>> {
+        let mut path = Vec::new();
+        let parent = |(index, node): (u32, &Node)| {
+            path.truncate(node.depth as usize);
+            let parent = path.last().copied();
+            path.push(index);
+            parent
+        };
+        (0..).zip(&self.nodes).map(parent).collect()
+    }
+
+    /// The weight of all its paths.
+    pub fn total(&self) -> u64 {
+        self.children(None).map(|root| self.nodes[root as usize].total).sum()
+    }
+
+    /// The weight of the paths through any node that passes `test`.
+    pub fn total_through(&self, test: impl Fn(&Node) -> bool) -> u64 {
+        let (mut index, mut total) = (0, 0);
+        while let Some(node) = self.nodes.get(index) {
+            (index, total) =
+                if test(node) { (node.end as usize, total + node.total) } else { (index + 1, total) };
         }
+        total
     }
-    ordered
 }

@@ -73,10 +73,12 @@ pub struct WallTime {
 impl WallTime {
     /// Adds up a selection.
     pub fn of(selection: &Selection) -> Self {
-        let mut threads = vec![Times::default(); selection.snapshot.tables.threads.len()];
-        selection.for_each_sample(|_, sample, weight| {
-            threads[sample.thread.index()].0[Activity::of(sample) as usize] += weight
-        });
+        let slots = selection.snapshot.tables.threads.len() * ACTIVITIES;
+        let sums = selection
+            .sum_by(slots, |sample| Some(sample.thread.index() * ACTIVITIES + Activity::of(sample) as usize));
+        let threads = Vec::from_iter(
+            sums.as_chunks::<ACTIVITIES>().0.iter().map(|sums| Times(sums.map(|sum| sum.weight))),
+        );
         Self {
             all: Times(std::array::from_fn(|activity| threads.iter().map(|times| times.0[activity]).sum())),
             threads,
@@ -87,7 +89,7 @@ impl WallTime {
 /// Each thread that waited, the thread that woke it, and the time of those waits, the longest first.
 pub fn wakers(selection: &Selection) -> Vec<(ThreadId, ThreadId, u64)> {
     let mut times = rustc_hash::FxHashMap::<_, u64>::default();
-    selection.for_each_sample(|_, sample, weight| {
+    selection.for_each_sample(|sample, weight| {
         if let Some(waker) = sample.waker.filter(|_| selection.shows(Activity::of(sample))) {
             *times.entry((sample.thread, waker)).or_default() += weight;
         }

@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use clrscope_analysis::{Activity, Measure, Named, Table};
+use clrscope_analysis::{Basis, Shape, Table};
 use clrscope_snapshot::EventGroup;
+
+use crate::filter_args::{FilterArgs, duration, named};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -15,6 +16,7 @@ Examples:
   clrscope record -- dotnet app.dll         Record a program from its first instruction
   sudo clrscope record -p 1234 --mode timeline --events +http,+sql
                                             Find out what its requests wait for
+  clrscope view app.csnap                   Explore it in the browser
   clrscope report app.csnap --tree          Show the call tree
   clrscope export app.csnap -o flame.svg    Draw a flame graph";
 
@@ -33,7 +35,11 @@ pub enum Command {
     Record(Record),
     /// Print a snapshot's hot spots, call tree or annotated source
     Report(Report),
-    /// Convert a snapshot to a flame graph or folded stacks
+    /// Explore a snapshot, or compare two, in the browser
+    View(View),
+    /// Print what changed between two snapshots
+    Compare(Compare),
+    /// Convert a snapshot to a flame graph, or for another tool
     Export(Export),
     /// List the running .NET processes
     Ps,
@@ -86,6 +92,9 @@ pub struct Record {
         ignore_case = true
     )]
     pub names: Vec<NameSource>,
+    /// Open the viewer afterwards
+    #[arg(long)]
+    pub open: bool,
     /// Attach even if the process is not .NET
     #[arg(long)]
     pub native: bool,
@@ -130,6 +139,14 @@ pub struct Report {
     /// Print JSON, with every method
     #[arg(long)]
     pub json: bool,
+    /// Print the top operations and the findings as Markdown, to paste into a ticket
+    #[arg(long, conflicts_with_all = ["json", "tree", "source", "list"])]
+    pub markdown: bool,
+    /// Add before-and-after figures to the Markdown, against this earlier snapshot
+    #[arg(long, value_name = "FILE", requires = "markdown")]
+    pub baseline: Option<PathBuf>,
+    #[command(flatten)]
+    pub folds: Folds,
     /// Show a method's source with the time of each line
     #[arg(long, value_name = "METHOD", conflicts_with = "tree")]
     pub source: Option<String>,
@@ -153,8 +170,75 @@ pub struct Report {
 }
 
 #[derive(Args)]
+pub struct Folds {
+    /// Fold these into the application's code that called them
+    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true)]
+    fold: Vec<Fold>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Fold {
+    /// Framework and native code
+    Framework,
+    /// Recursive calls
+    Recursion,
+}
+
+impl Folds {
+    pub fn shape(&self) -> Shape {
+        let [folds_framework, folds_recursion] =
+            [Fold::Framework, Fold::Recursion].map(|fold| self.fold.contains(&fold));
+        Shape { folds_framework, folds_recursion, focus: None }
+    }
+}
+
+#[derive(Args, Default)]
+pub struct View {
+    /// A snapshot, or a baseline and a later one to compare [default: the newest in this folder]
+    #[arg(value_name = "FILE", num_args = 0..=2)]
+    pub files: Vec<PathBuf>,
+    /// Only print the address
+    #[arg(long)]
+    pub no_open: bool,
+    /// The port to listen on, on loopback [default: any free one]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub port: u16,
+    /// Look for source files here too, if they have moved since the build
+    #[arg(long, value_name = "DIR")]
+    pub source_root: Option<PathBuf>,
+    #[command(flatten)]
+    pub symbols: Symbols,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The baseline
+    pub before: PathBuf,
+    /// The later snapshot
+    pub after: PathBuf,
+    /// What to divide by [default: duration, or total for two launches]
+    #[arg(long, value_parser = named::<Basis>(), ignore_case = true)]
+    pub per: Option<Basis>,
+    /// Print JSON, with every method
+    #[arg(long)]
+    pub json: bool,
+    /// Print Markdown, to paste into a ticket
+    #[arg(long, conflicts_with = "json")]
+    pub markdown: bool,
+    /// How many changes to show, or 0 for all
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    pub top: usize,
+    #[command(flatten)]
+    pub folds: Folds,
+    #[command(flatten)]
+    pub filters: FilterArgs,
+    #[command(flatten)]
+    pub symbols: Symbols,
+}
+
+#[derive(Args)]
 pub struct Export {
-    /// The format [default: svg for a file that ends in .svg, and otherwise folded]
+    /// The format [default: by the ending .svg, .pb.gz, .pprof or .speedscope.json, and otherwise folded]
     #[arg(long, value_enum, ignore_case = true)]
     pub format: Option<Format>,
     /// The file to write, or - for standard output
@@ -173,69 +257,35 @@ pub enum Format {
     Folded,
     /// A flame graph to open in a browser
     Svg,
+    /// For pprof, Pyroscope and the like
+    Pprof,
+    /// For speedscope.app
+    Speedscope,
+    /// For profiler.firefox.com
+    Firefox,
+    /// A Chrome trace, for ui.perfetto.dev
+    Chrome,
 }
 
 /// A snapshot, and the part of it to look at.
 #[derive(Args)]
 pub struct Input {
-    /// The snapshot, or - for standard input
+    /// A snapshot, a .nettrace file or folded stacks, or - for standard input
     pub file: PathBuf,
-    /// What to weigh stacks by [default: cpu, or wall with --state]
-    #[arg(long, value_parser = named::<Measure>(), ignore_case = true, help_heading = "Filters")]
-    pub measure: Option<Measure>,
-    /// Leave out what came before this time, such as 2s
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Filters")]
-    pub from: Option<Duration>,
-    /// Leave out what came after this time
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Filters")]
-    pub to: Option<Duration>,
-    /// Keep one process; a name may be a glob
-    #[arg(long, value_name = "PID|NAME", help_heading = "Filters")]
-    pub process: Option<String>,
-    /// Keep the processes of one container
-    #[arg(long, value_name = "ID", help_heading = "Filters")]
-    pub container: Option<String>,
-    /// Keep this thread; a name may be a glob. Repeat it for several
-    #[arg(long, value_name = "TID|NAME", help_heading = "Filters")]
-    pub thread: Vec<String>,
-    /// Keep the time in these states, or waiting for these reasons [default: all but idle]
-    #[arg(long, value_delimiter = ',', value_parser = state(), ignore_case = true, help_heading = "Filters")]
-    pub state: Vec<Vec<Activity>>,
-    /// Keep the time spent for requests with a matching path, route or trace id
-    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
-    pub request: Option<String>,
-    /// Keep the events with a matching type, path, peer or command
-    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
-    pub name: Option<String>,
-    /// Keep the stacks that pass through a matching method
-    #[arg(long, value_name = "GLOB", help_heading = "Filters")]
-    pub method: Option<String>,
-    /// Keep the stacks that pass through this namespace or type
-    #[arg(long, value_name = "PREFIX", help_heading = "Filters")]
-    pub namespace: Option<String>,
+    #[command(flatten)]
+    pub filters: FilterArgs,
+    #[command(flatten)]
+    pub symbols: Symbols,
+}
+
+#[derive(Args, Default)]
+pub struct Symbols {
     /// Add lines and native names from the PDBs and debug files under this folder
     #[arg(long, value_name = "DIR", help_heading = "Symbols")]
     pub symbols: Vec<PathBuf>,
     /// Add them from this symbol server or debuginfod, which is sent the names and ids of sampled modules
     #[arg(long, value_name = "URL", help_heading = "Symbols")]
     pub symbol_server: Vec<String>,
-}
-
-fn choices<T: Named>() -> impl Iterator<Item = PossibleValue> {
-    T::all().map(|choice| PossibleValue::new(choice.name()).help(choice.description()))
-}
-
-fn named<T: Named + Send + Sync>() -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(choices::<T>()).try_map(|name| T::from_name(&name).ok_or("no such choice"))
-}
-
-fn state() -> impl TypedValueParser<Value = Vec<Activity>> {
-    let sets = [
-        PossibleValue::new("waiting").help("Every wait but idle"),
-        PossibleValue::new("all").help("Idle time too"),
-    ];
-    PossibleValuesParser::new(sets.into_iter().chain(choices::<Activity>()))
-        .try_map(|name| Activity::named(&name).ok_or("no such state"))
 }
 
 /// A group, and whether it is wanted.
@@ -249,14 +299,6 @@ fn event_change(text: &str) -> Result<(EventGroup, bool), String> {
         )
     };
     Ok((group.ok_or_else(known)?, !text.starts_with('-')))
-}
-
-/// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or_else(|| "expected a time such as 500ms, 30s or 5m".to_owned())
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {

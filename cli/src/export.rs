@@ -1,6 +1,6 @@
 //! `clrscope export`
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use clrscope_analysis::export;
@@ -10,14 +10,31 @@ use crate::load;
 use crate::output::Output;
 
 pub fn run(args: &Export) -> Result<()> {
-    let is_svg_file = args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-    let format = args.format.unwrap_or(if is_svg_file { Format::Svg } else { Format::Folded });
+    let endings = [
+        (".svg", Format::Svg),
+        (".pb.gz", Format::Pprof),
+        (".pprof", Format::Pprof),
+        (".speedscope.json", Format::Speedscope),
+    ];
+    let implied = endings
+        .into_iter()
+        .find(|(ending, _)| args.output.to_string_lossy().to_lowercase().ends_with(ending));
+    let format = args.format.or(implied.map(|(_, format)| format)).unwrap_or(Format::Folded);
+    let is_for_terminal = crate::output::is_standard_stream(&args.output) && std::io::stdout().is_terminal();
+    ensure!(
+        format != Format::Pprof || !is_for_terminal,
+        "pprof is binary, and standard output is a terminal. Redirect it, or give -o a file"
+    );
     let mut output = Output::create(&args.output, args.overwrite, 0o666)?;
-    let snapshot = load::snapshot(&args.input)?;
-    let (_, profile) = load::select(&snapshot, &args.input)?;
+    let snapshot = load::snapshot(&args.input.file, &args.input.symbols)?;
+    let (selection, profile) = load::select(&snapshot, &args.input.filters)?;
     let mut writer = BufWriter::with_capacity(1 << 16, &output.file);
     match format {
         Format::Folded => export::write_folded(&profile, &mut writer)?,
+        Format::Pprof => export::write_pprof(&profile, &mut writer)?,
+        Format::Speedscope => export::write_speedscope(&selection, &profile, &mut writer)?,
+        Format::Firefox => export::write_firefox(&selection, &profile, &mut writer)?,
+        Format::Chrome => export::write_chrome(&selection, &profile, &mut writer)?,
         Format::Svg => {
             ensure!(
                 profile.total() > 0,

@@ -1,35 +1,22 @@
 //! Opens the snapshot that a command names.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::Path;
 
 use anyhow::{Context, Error, Result};
-use clrscope_analysis::{Detail, Filters, Measure, Profile, Selection, Snapshot};
-use clrscope_snapshot::Ending;
+use clrscope_analysis::{Detail, Measure, Profile, Selection, Snapshot};
+use clrscope_snapshot::{Ending, MAGIC};
 use console::style;
 
-use crate::args::Input;
+use crate::args::Symbols;
+use crate::filter_args::FilterArgs;
 use crate::output::is_standard_stream;
 use crate::symbols::SymbolStores;
 
-pub fn filters(input: &Input) -> Filters {
-    Filters {
-        from: input.from,
-        to: input.to,
-        process: input.process.clone(),
-        container: input.container.clone(),
-        threads: input.thread.clone(),
-        activities: input.state.concat(),
-        request: input.request.clone(),
-        name: input.name.clone(),
-        method: input.method.clone(),
-        namespace: input.namespace.clone(),
-    }
-}
-
 /// The part of a snapshot that a command names, and its stacks by the measure that it names.
-pub fn select<'a>(snapshot: &'a Snapshot, input: &Input) -> Result<(Selection<'a>, Profile<'a>)> {
-    let selection = Selection::new(snapshot, &filters(input)).map_err(Error::msg)?;
+pub fn select<'a>(snapshot: &'a Snapshot, input: &FilterArgs) -> Result<(Selection<'a>, Profile<'a>)> {
+    let selection = Selection::new(snapshot, &input.filters()).map_err(Error::msg)?;
     let is_about_waits = !input.state.is_empty() && snapshot.tables.info.is_timeline;
     let measure = input.measure.unwrap_or(if is_about_waits { Measure::Wall } else { Measure::Cpu });
     measure.require_in(&snapshot.tables).map_err(Error::msg)?;
@@ -41,18 +28,31 @@ pub fn warn(message: &str) {
     say!("{} {}", style("warning:").for_stderr().yellow().bold(), clrscope_analysis::printable(message));
 }
 
-pub fn snapshot(input: &Input) -> Result<Snapshot> {
-    let stores = SymbolStores::new(&input.symbols, &input.symbol_server)?;
-    let name = input.file.display();
-    let bytes: Box<dyn Read> = match is_standard_stream(&input.file) {
-        true => Box::new(io::stdin().lock()),
+/// The bytes of a snapshot, made from another tool's file if that is what this is.
+fn snapshot_bytes(mut input: Box<dyn Read + Send>, path: &Path) -> Result<Box<dyn Read + Send>> {
+    let mut start = Vec::new();
+    input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    let whole = Cursor::new(start.clone()).chain(input);
+    if MAGIC.starts_with(&start[..start.len().min(4)]) {
+        return Ok(Box::new(BufReader::new(whole)));
+    }
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    Ok(Box::new(Cursor::new(clrscope_import::convert(&start, whole, &name)?)))
+}
+
+pub fn snapshot(path: &Path, symbols: &Symbols) -> Result<Snapshot> {
+    let (stores, name) = (SymbolStores::new(&symbols.symbols, &symbols.symbol_server)?, path.display());
+    let input: Box<dyn Read + Send> = match is_standard_stream(path) {
+        true => Box::new(io::stdin()),
         false => Box::new(
-            File::open(&input.file)
+            File::open(path)
                 .with_context(|| format!("cannot open {name}; check its path and permissions"))?,
         ),
     };
-    let snapshot = Snapshot::read(BufReader::new(bytes), Detail::All, |tables| stores.add_to(tables));
-    let snapshot = snapshot.with_context(|| format!("cannot read {name}"))?;
+    let read = || {
+        anyhow::Ok(Snapshot::read(snapshot_bytes(input, path)?, Detail::All, |tables| stores.add_to(tables))?)
+    };
+    let snapshot = read().with_context(|| format!("cannot read {name}"))?;
     let shown = crate::units::time(snapshot.tables.duration_us.saturating_mul(1000));
     match snapshot.ending {
         Ending::Complete => {}

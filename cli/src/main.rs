@@ -9,15 +9,21 @@ macro_rules! say {
 }
 
 mod args;
+mod compare;
 mod doctor;
 mod export;
+mod filter_args;
 mod load;
+mod markdown;
 mod output;
 mod ps;
 mod record;
 mod report;
+mod signals;
+mod source_files;
 mod symbols;
 mod units;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -40,6 +46,8 @@ fn main() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Export(args) => export::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Compare(args) => compare::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::View(args) => view::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Ps => ps::run().map(|()| ExitCode::SUCCESS),
         Command::Doctor { process } => doctor::run(process.as_deref()),
     };

@@ -14,3 +14,7 @@ pub fn percent(part: u64, whole: u64) -> f64 {
 pub fn share(weight: u64, total: u64, unit: Unit) -> String {
     format!("{:5.1}% {:>9}", percent(weight, total), unit.text(weight))
 }
+
+pub fn from_ms(ms: f64) -> String {
+    time((ms * 1e6) as u64)
+}

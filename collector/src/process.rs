@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::event_pipe::Updates;
 use crate::event_pipe::port::{self, DiagnosticsPort};
 use crate::host::target::ProcTarget;
+use crate::host::throttling::Throttling;
 use crate::names::session::Update;
 use crate::names::{NameFeed, Needs};
 use crate::stacks::Sites;
@@ -71,6 +72,8 @@ pub struct Process {
     /// In a pid namespace, our id for each id that the process knows a thread by.
     outer_tids: FxHashMap<u32, u32>,
     cpu: CpuTimes,
+    /// Counted from when it gets its row.
+    throttling: Option<Throttling>,
     generated_code: RangeMap<()>,
     generated_code_bytes: u64,
     memory_serves: bool,
@@ -95,6 +98,7 @@ impl Process {
             has_row: false,
             threads: FxHashMap::default(),
             cpu: CpuTimes::default(),
+            throttling: None,
             generated_code: RangeMap::default(),
             generated_code_bytes: 0,
             memory_serves: false,
@@ -191,9 +195,9 @@ impl Process {
             }
             (Some(Runtime::CoreClr(version)), Some(port)) => {
                 self.read_clock_offset();
-                let (target, key, clock_offset) = (&*self.target, self.key, self.clock_offset);
+                let (key, clock_offset) = (self.key, self.clock_offset);
                 let major_version = version.map_or(u32::MAX, |version| version.major);
-                let source = Source { port, target, key, updates, major_version, age, clock_offset };
+                let source = Source { port, key, updates, major_version, age, clock_offset };
                 return self.events = Some(EventFeed::open(source, options, writer));
             }
             (Some(Runtime::CoreClr(_)), None) => "it exited too soon",
@@ -264,6 +268,8 @@ impl Process {
             self.row.id = rows.processes;
             rows.processes += 1;
         }
+        let throttling = self.throttling.get_or_insert_with(|| Throttling::of(&self.target));
+        self.row.throttled_ns = throttling.nanoseconds().unwrap_or(self.row.throttled_ns);
         writer.process(self.row.clone());
     }
 

@@ -54,6 +54,11 @@ impl Stopper {
     pub fn stop(&self) {
         self.0.notify_one();
     }
+
+    /// Waits for that.
+    pub async fn stopped(&self) {
+        self.0.notified().await;
+    }
 }
 
 /// What happens in a recording, for showing to the user.
@@ -256,7 +261,7 @@ impl<W: Write> Inputs<'_, W> {
     async fn take_next(&mut self, deadline: Option<Instant>) -> std::io::Result<bool> {
         tokio::select! {
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => return Ok(false),
-            () = self.stopper.0.notified() => self.has_ended = true,
+            () = self.stopper.stopped() => self.has_ended = true,
             Some((key, update)) = self.updates.recv() => self.recorder.take_update(key, update),
             batch = self.reader.batches.recv() => match batch {
                 Some(batch) => self.recorder.take_batch(batch)?,

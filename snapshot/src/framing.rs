@@ -1,5 +1,6 @@
 //! The bytes around the chunks.
 
+/// How every snapshot starts.
 pub const MAGIC: [u8; 8] = *b"\x89CSNAP\r\n";
 pub const VERSION: u32 = 1;
 

@@ -12,6 +12,7 @@ mod tables;
 mod writer;
 
 pub use events::*;
+pub use framing::MAGIC;
 pub use model::*;
 pub use reader::{Ending, ReadError, Reader};
 pub use tables::{Records, Tables};

@@ -28,6 +28,9 @@ row_ids! {
     StackId,
 }
 
+/// The [`Info::backend`] of imported folded stacks, whose weights are plain numbers.
+pub const FOLDED_BACKEND: &str = "folded";
+
 /// How a recording was made.
 #[derive(Clone, PartialEq, Message)]
 pub struct Info {
@@ -81,6 +84,9 @@ pub struct Process {
     /// The short id of its container, or empty.
     #[prost(string, tag = 8)]
     pub container: String,
+    /// How long a CPU limit held its cgroup back while it was recorded, added up over CPUs.
+    #[prost(uint64, tag = 9)]
+    pub throttled_ns: u64,
 }
 
 /// A thread of a process.
@@ -288,6 +294,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// When it ends, if it is taken to begin at its time.
+    pub fn end_us(&self) -> u64 {
+        self.time_us.saturating_add(self.weight_ns / 1000)
+    }
+
     /// Time on a CPU, for no request.
     pub fn running(time_us: u64, thread: ThreadId, stack: StackId, weight_ns: u64) -> Self {
         let (state, reason) = (ThreadState::Running, WaitReason::Other);

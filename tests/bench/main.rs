@@ -1,6 +1,7 @@
 //! Measures what clrscope costs, side by side with its peers. `docs/performance.md` gives the method.
 
 mod cgroup;
+mod reading;
 mod recorder;
 mod startup;
 mod time_taken;
@@ -55,7 +56,7 @@ fn start_perf(mut command: Command) -> Child {
 }
 
 fn main() {
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 9] = [
         ("time-taken", time_taken::run),
         ("recorder", recorder::cpu_and_size),
         ("memory", recorder::memory),
@@ -63,6 +64,8 @@ fn main() {
         ("launch", startup::launch_delay),
         ("timeline", timeline::under_load),
         ("events", timeline::cost_of_events),
+        ("report", reading::report),
+        ("viewer", reading::viewer),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for name in &wanted {

@@ -5,6 +5,8 @@ mod accuracy;
 mod bad_input;
 mod deployments;
 mod endings;
+mod findings;
+mod interchange;
 mod launch;
 mod lines;
 mod names;
@@ -12,15 +14,27 @@ mod other_runtimes;
 mod real_programs;
 mod stacks;
 mod timeline;
+mod viewer;
+
+use std::sync::LazyLock;
 
 use clrscope_testkit::dotnet::RUNTIMES;
-use clrscope_testkit::programs::scenario;
+use clrscope_testkit::programs::{OrdersApi, scenario};
 use clrscope_testkit::recorder::Clrscope;
 use clrscope_testkit::report::{Snapshot, Stacks};
 use clrscope_testkit::target::Target;
 
 const CLRSCOPE: Clrscope = Clrscope { program: env!("CARGO_BIN_EXE_clrscope"), is_unprivileged: false };
 const EBPF: &[&str] = &["--backend", "ebpf"];
+
+/// Recordings of the sample API, of different lengths: with its faults, and with them fixed.
+static ORDERS: LazyLock<(Snapshot, Snapshot)> = LazyLock::new(|| {
+    let record = |is_fixed, duration| {
+        let api = OrdersApi::start(10, is_fixed).unwrap();
+        CLRSCOPE.attach(api.service.pid(), &["--events", "+http,+sql,+async", "-d", duration]).wait().0
+    };
+    (record(false, "5s"), record(true, "3s"))
+});
 
 /// Runs `test` for each major version, and says which one a failure was on.
 fn on_each_runtime(test: impl Fn(u32)) {

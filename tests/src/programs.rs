@@ -98,6 +98,25 @@ impl Drop for LoadedService {
     }
 }
 
+/// The sample orders API, with a second process that sends it requests over loopback.
+pub struct OrdersApi {
+    _load: Target,
+    /// The service.
+    pub service: Target,
+}
+
+impl OrdersApi {
+    /// Returns once it has served its first requests.
+    pub fn start(major: u32, is_fixed: bool) -> Result<Self> {
+        let (runtime, assembly) = (Part::AspNetCore(major).get()?, build("Orders", major)?);
+        let service = Target::start(runtime.exec(&assembly).args(is_fixed.then_some("--fixed")));
+        Ok(Self {
+            _load: Target::start(runtime.exec(&assembly).args(["--load", &service.greeting])),
+            service,
+        })
+    }
+}
+
 /// The C# compiler, on `files` generated source files that it writes to `folder`.
 pub fn compiler(folder: &Path, files: usize) -> Command {
     let sdk = Part::Sdk(10).get().unwrap();

@@ -1,38 +1,56 @@
-//! Profiles a sample program and shows the result.
+//! Records the sample orders API under load, and opens the result in the viewer.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 use clrscope_testkit::dotnet::Part;
-use clrscope_testkit::{cache, programs, workspace};
+use clrscope_testkit::programs::OrdersApi;
+use clrscope_testkit::{cache, workspace};
 
-pub fn run() -> Result<()> {
-    crate::run(&mut crate::cargo(&["build", "--release"]))?;
-    let major = (6..=10).rev().find(|&major| Part::Sdk(major).already_installed().is_some()).unwrap_or(10);
-    let (dotnet, program) = (Part::Sdk(major).get()?.root.join("dotnet"), programs::build("Demo", major)?);
-    std::fs::create_dir_all(cache("demo"))?;
-    let clrscope = std::env::var_os("CARGO_TARGET_DIR")
-        .map_or(workspace().join("target"), PathBuf::from)
-        .join("release/clrscope");
-    let command = |arguments: &[&str]| {
-        let mut command = Command::new(&clrscope);
-        command.args(arguments).current_dir(workspace());
-        command
+const SLOW: &str = "target/demo/slow.csnap";
+const FIXED: &str = "target/demo/fixed.csnap";
+
+fn clrscope(arguments: &[&str]) -> Command {
+    let target = std::env::var_os("CARGO_TARGET_DIR").map_or(workspace().join("target"), PathBuf::from);
+    let mut command = Command::new(target.join("release/clrscope"));
+    command.args(arguments).current_dir(workspace());
+    command
+}
+
+fn record(is_fixed: bool) -> Result<()> {
+    let is_at_hand = |major| {
+        Part::Sdk(major).already_installed().and(Part::AspNetCore(major).already_installed()).is_some()
     };
-    let (snapshot, graph) = ("target/demo/demo.csnap", "target/demo/demo.svg");
-
-    let mut record = command(&["record", "--overwrite", "-o", snapshot, "--"]);
-    record.arg(dotnet).arg(program);
-    if clrscope_testkit::run(&mut command(&["doctor"])).is_err() && !crate::is_root() {
+    let api = OrdersApi::start((6..=10).rev().find(|&major| is_at_hand(major)).unwrap_or(10), is_fixed)?;
+    let (pid, snapshot) = (api.service.pid().to_string(), if is_fixed { FIXED } else { SLOW });
+    let mut record = clrscope(&[
+        "record",
+        "-p",
+        &pid,
+        "-d",
+        "8s",
+        "--events",
+        "+http,+sql,+async",
+        "--overwrite",
+        "-o",
+        snapshot,
+    ]);
+    if clrscope_testkit::run(&mut clrscope(&["doctor", &pid])).is_err() && !crate::is_root() {
         eprintln!("This machine lets only root profile, so the demo uses sudo.");
         record = clrscope_testkit::wrapped(&["sudo"], &record);
     }
-    crate::run(record.current_dir(workspace()))?;
-    println!("\nWhere Main spends its time, line by line:\n");
-    crate::run(&mut command(&["report", snapshot, "--source", "Export.Main"]))?;
-    crate::run(&mut command(&["export", snapshot, "--overwrite", "-o", graph]))?;
-    println!("\nThe flame graph is {}; open it in a browser.", workspace().join(graph).display());
-    println!("The binary is {}.", clrscope.display());
-    Ok(())
+    crate::run(record.current_dir(workspace()))
+}
+
+/// With `compares`, it also records the API with its faults fixed.
+pub fn run(compares: bool) -> Result<()> {
+    crate::run(&mut crate::cargo(&["build", "--release"]))?;
+    std::fs::create_dir_all(cache("demo"))?;
+    record(false)?;
+    if compares {
+        record(true)?;
+    }
+    eprintln!("\nThe binary is target/release/clrscope. docs/walkthrough.md goes through this recording.");
+    crate::run(clrscope(&["view", SLOW]).args(compares.then_some(FIXED)))
 }

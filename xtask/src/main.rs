@@ -16,9 +16,13 @@ use packages::Need;
 enum Task {
     /// Install what `cargo build` needs
     Setup,
-    /// Build clrscope, profile a sample program and show the result
-    Demo,
-    /// Run rustfmt and clippy
+    /// Build clrscope, record a sample API and open the viewer on it
+    Demo {
+        /// Also record it with its faults fixed, and compare the two
+        #[arg(long)]
+        compare: bool,
+    },
+    /// Run rustfmt and clippy, and the viewer's type check, linter and formatter
     Lint,
     /// Run the tests; those that profile run as root, through sudo
     Test {
@@ -30,7 +34,7 @@ enum Task {
     },
     /// Measure clrscope's cost beside perf's and EventPipe's
     Bench {
-        /// Run only these parts: time-taken, recorder, memory, attach, launch, timeline, events
+        /// Run only these parts: time-taken, recorder, memory, attach, launch, timeline, events, report, viewer
         parts: Vec<String>,
     },
 }
@@ -67,6 +71,16 @@ fn cargo_as_root(arguments: &[&str]) -> Command {
     command
 }
 
+fn npm(arguments: &[&str]) -> Command {
+    let mut command = Command::new("npm");
+    command.args(arguments).current_dir(workspace().join("viewer"));
+    command
+}
+
+fn install_viewer_tools() -> Result<()> {
+    clrscope_testkit::run(&mut npm(&["ci", "--ignore-scripts", "--no-audit", "--no-fund"]))
+}
+
 fn install_dotnet() -> Result<()> {
     let runtimes = RUNTIMES.map(Part::Runtime).into_iter().chain(TIMELINE_RUNTIMES.map(Part::AspNetCore));
     let mut parts = [Part::Sdk(6), Part::Sdk(10)].into_iter().chain(runtimes);
@@ -76,6 +90,7 @@ fn install_dotnet() -> Result<()> {
 fn test(full: bool, filter: Option<&str>) -> Result<()> {
     packages::install(Need::Test)?;
     install_dotnet()?;
+    install_viewer_tools()?;
     run(cargo(&["test", "--workspace", "--lib"]).args(filter))?;
     run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter))?;
     if full {
@@ -91,8 +106,10 @@ fn main() -> Result<()> {
     packages::install(Need::Build)?;
     match task {
         Task::Setup => Ok(()),
-        Task::Demo => demo::run(),
+        Task::Demo { compare } => demo::run(compare),
         Task::Lint => {
+            install_viewer_tools()?;
+            run(&mut npm(&["run", "lint"]))?;
             run(&mut cargo(&["fmt", "--all", "--check"]))?;
             run(&mut cargo(&[
                 "clippy",

@@ -16,7 +16,7 @@ pub enum Need {
 /// Each is a program or file, and the Debian package that has it.
 fn needed(need: Need) -> &'static [(&'static str, &'static str)] {
     match need {
-        Need::Build => &[("clang", "clang")],
+        Need::Build => &[("clang", "clang"), ("npm", "npm")],
         Need::Test => &[
             ("wrk", "wrk"),
             ("mono", "mono-runtime"),
@@ -25,6 +25,7 @@ fn needed(need: Need) -> &'static [(&'static str, &'static str)] {
             ("objcopy", "binutils"),
             ("setpriv", "util-linux"),
             ("openssl", "openssl"),
+            ("chromium", "chromium"),
         ],
         Need::Bench => &[("wrk", "wrk"), ("perf", "linux-perf"), ("/usr/bin/time", "time")],
     }

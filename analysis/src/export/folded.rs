@@ -37,7 +37,7 @@ pub(super) fn for_each_path(
 
 /// Writes a line for each call path: its frames from root to leaf, and its own weight, in microseconds if that is time.
 pub fn write_folded(profile: &Profile, output: &mut impl Write) -> io::Result<()> {
-    let (tree, unit) = (CallTree::new(profile), profile.measure.unit());
+    let (tree, unit) = (CallTree::new(profile), profile.unit);
     for_each_path(&tree, &profile.snapshot.methods, |path, weight| {
         writeln!(output, "{path} {}", unit.whole(weight))
     })

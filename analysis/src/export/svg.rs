@@ -40,7 +40,7 @@ fn colour(method: &Method) -> Color {
 
 /// Writes a flame graph of a profile that has some weight.
 pub fn write_svg(profile: &Profile, output: impl Write) -> io::Result<()> {
-    let (methods, unit, mut lines) = (&profile.snapshot.methods, profile.measure.unit(), Vec::new());
+    let (methods, unit, mut lines) = (&profile.snapshot.methods, profile.unit, Vec::new());
     for_each_path(&without_slivers(&CallTree::new(profile)), methods, |path, weight| {
         lines.push(format!("{path} {}", unit.whole(weight)));
         Ok(())
@@ -75,5 +75,5 @@ fn without_slivers(tree: &CallTree) -> CallTree {
             kept[caller].own += node.own;
         }
     }
-    CallTree { nodes: kept, leaf_methods: Vec::new() }
+    CallTree { nodes: kept, leaves: Vec::new() }
 }

@@ -1,7 +1,6 @@
 //! `clrscope record`
 
 mod progress;
-mod signals;
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Seek, Write};
@@ -11,7 +10,7 @@ use std::process::{Child, ExitCode};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
-use clrscope_analysis::{Detail, Filters, Measure, Profile, Selection, Snapshot, printable};
+use clrscope_analysis::{CallTree, Detail, Filters, Measure, Profile, Selection, Snapshot, printable};
 use clrscope_collector::{
     self as collector, BackendKind, NameSources, Options, Recording, Stopper, TimelineOptions,
 };
@@ -19,9 +18,9 @@ use clrscope_snapshot::EventGroup;
 use indicatif::DecimalBytes;
 use progress::ProgressLine;
 
-use crate::args::{Backend, Mode, NameSource, Record};
+use crate::args::{Backend, Mode, NameSource, Record, View};
 use crate::output::{self, Output};
-use crate::report;
+use crate::{report, signals, view};
 
 const TOP_METHODS: usize = 10;
 /// The summary of a larger timeline leaves out its events, so that the recorder's memory stays small.
@@ -128,6 +127,14 @@ pub fn run(args: Record) -> Result<ExitCode> {
         );
     }
     let output = Output::create(&path, args.overwrite, 0o600)?;
+    ensure!(
+        !args.open || output.path.is_some(),
+        "--open needs a snapshot that it can read back. Give -o a file"
+    );
+    let open_viewer = || match args.open {
+        true => view::run(&View { files: vec![path.clone()], ..View::default() }),
+        false => Ok(()),
+    };
     let mut sink = Sink { copy: output.path.is_none().then(|| tempfile::tempfile().ok()).flatten(), output };
     let stopper = Stopper::default();
     timeline.iter().flat_map(TimelineOptions::side_effects).for_each(|effect| say!("Note: {effect}."));
@@ -138,6 +145,7 @@ pub fn run(args: Record) -> Result<ExitCode> {
         let recording = Recording::attach(pid, args.native, options)?;
         record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, false))?;
         summarise(sink, is_timeline, !uses_stdout)?;
+        open_viewer()?;
         return Ok(ExitCode::SUCCESS);
     }
     let (recording, child) = match Recording::launch(&args.command[0], &args.command[1..], options) {
@@ -154,7 +162,9 @@ pub fn run(args: Record) -> Result<ExitCode> {
         .and_then(|()| record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, true)))
         .and_then(|()| summarise(sink, is_timeline, false))
         .inspect_err(crate::complain);
-    Ok(wait_for(child)?.max(recorded.is_err().into()).into())
+    let code = wait_for(child)?.max(recorded.is_err().into());
+    recorded.iter().try_for_each(|()| open_viewer())?;
+    Ok(code.into())
 }
 
 fn record(recording: Recording, sink: &mut Sink, stopper: &Stopper, mut line: ProgressLine) -> Result<()> {
@@ -182,7 +192,7 @@ fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> 
     let selection = Selection::new(&snapshot, &Filters::default()).map_err(anyhow::Error::msg)?;
     let (profile, mut text) = (Profile::new(&selection, Measure::Cpu), Vec::new());
     report::write_summary(&mut text, &selection, &profile, false, None)?;
-    report::write_hot_spots(&mut text, &profile, TOP_METHODS)?;
+    report::write_hot_spots(&mut text, &profile, &CallTree::new(&profile), TOP_METHODS)?;
     say!("");
     if may_use_stdout {
         io::stdout().write_all(&text)?
@@ -194,7 +204,8 @@ fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> 
         let (file, graph) = (quoted(&path), quoted(&path.with_extension("svg")));
         say!("\nSaved {file} ({}). Next:", DecimalBytes(size));
         let measure = if is_timeline { " --measure wall" } else { "" };
-        say!("  clrscope report {file}{measure} --tree\n  clrscope export {file} --format svg -o {graph}");
+        say!("  clrscope view {file}\n  clrscope report {file}{measure} --tree");
+        say!("  clrscope export {file} --format svg -o {graph}");
     }
     Ok(())
 }

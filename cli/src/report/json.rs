@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use clrscope_analysis::{
-    Activity, CallTree, FileTimes, HotSpot, Named, Node, Profile, Quality, Row, Selection, Snapshot, Summary,
-    Table, ThreadKind, Times, Unit, Vitals, WallTime, freezes, hot_spots, wakers,
+    Activity, CallTree, FileTimes, HotSpot, Named, Node, Profile, Quality, Row, Selection, Snapshot,
+    Subsystems, Summary, Table, ThreadKind, Times, Unit, Vitals, WallTime, findings, freezes, hot_spots,
+    wakers,
 };
 use clrscope_snapshot::{Ending, Loss, Process, Tier};
 use serde_json::{Map, Value, json};
@@ -81,12 +82,13 @@ pub fn write(
     out: &mut dyn Write,
     selection: &Selection,
     profile: &Profile,
+    tree: &CallTree,
     args: &Report,
     lines: Option<&[FileTimes]>,
 ) -> io::Result<()> {
     let Snapshot { tables, methods, .. } = profile.snapshot;
-    let value = |weight| profile.measure.unit().value(weight);
-    let (tree, quality) = (CallTree::new(profile), Quality::of(profile));
+    let value = |weight| profile.unit.value(weight);
+    let quality = Quality::of(profile);
     let method = |spot: &HotSpot| {
         let tiers: Map<_, _> =
             spot.tiers.iter().map(|(&tier, &ns)| (tier_name(tier).to_owned(), value(ns).into())).collect();
@@ -100,9 +102,10 @@ pub fn write(
         })
     };
     let process = |process: &Process| json!({ "pid": process.pid, "name": process.name, "runtime": process.runtime, "container": process.container, "kernel_cpu": Unit::Time.value(process.accounted_cpu_ns) });
+    let subsystems = Subsystems::new(profile.snapshot, &args.input.filters.define);
     let mut report = json!({
         "measure": profile.measure,
-        "unit": profile.measure.unit(),
+        "unit": profile.unit,
         "total": value(profile.total()),
         "duration": tables.duration_us as f64 / 1e3,
         "backend": tables.info.backend,
@@ -116,7 +119,9 @@ pub fn write(
             "lost": Value::from_iter(tables.losses.iter().map(|(&cause, &count)| (loss_name(cause), count))),
             "notes": tables.notes,
         },
-        "methods": Value::from_iter(hot_spots(profile, &tree).iter().map(method)),
+        "subsystems": Value::from_iter(subsystems.weights(selection, profile.measure).into_iter().map(|(name, weight)| (name, value(weight)))),
+        "findings": findings(selection, args.ui_thread.as_deref()),
+        "methods": Value::from_iter(hot_spots(profile, tree).iter().map(method)),
     });
     if tables.info.is_timeline {
         report["timeline"] = timeline(selection, args.ui_thread.as_deref());

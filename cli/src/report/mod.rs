@@ -6,23 +6,43 @@ mod text;
 mod timeline;
 
 use anyhow::{Error, Result};
-use clrscope_analysis::{CallTree, group_of, require};
+use clrscope_analysis::{CallTree, Profile, Selection, Shape, Side, findings, group_of, require};
 pub use text::{write_hot_spots, write_summary};
 
 use crate::args::Report;
-use crate::{load, output};
+use crate::{compare, load, markdown, output};
+
+fn write_markdown(args: &Report, selection: &Selection, profile: &Profile) -> Result<()> {
+    let mut text = Vec::new();
+    markdown::write_report(&mut text, selection, profile, &findings(selection, args.ui_thread.as_deref()))?;
+    if let Some(path) = &args.baseline {
+        let baseline = load::snapshot(path, &args.input.symbols)?;
+        let (old_selection, old_profile) = load::select(&baseline, &args.input.filters)?;
+        let shape = Shape { folds_framework: profile.snapshot.methods.has_user_code(), ..Shape::default() };
+        let [old_tree, tree] = [&old_profile, profile].map(|profile| CallTree::shaped(profile, &shape));
+        let before = Side { selection: &old_selection, profile: &old_profile, tree: &old_tree };
+        compare::with_figures(before, Side { selection, profile, tree: &tree }, None, |figures, _| {
+            markdown::write_comparison(&mut text, figures)
+        })??;
+    }
+    output::print(|out| out.write_all(&text))
+}
 
 pub fn run(args: &Report) -> Result<()> {
-    let snapshot = load::snapshot(&args.input)?;
-    let (selection, profile) = load::select(&snapshot, &args.input)?;
+    let snapshot = load::snapshot(&args.input.file, &args.input.symbols)?;
+    let (selection, profile) = load::select(&snapshot, &args.input.filters)?;
+    if args.markdown {
+        return write_markdown(args, &selection, &profile);
+    }
     let lines = args.source.as_deref().map(|pattern| source::lines_of(&profile, pattern)).transpose()?;
     args.list
         .iter()
         .try_for_each(|table| require(group_of(table.kind()), &snapshot.tables))
         .map_err(Error::msg)?;
+    let tree = CallTree::shaped(&profile, &args.folds.shape());
     output::print(|out| {
         if args.json {
-            return json::write(out, &selection, &profile, args, lines.as_deref());
+            return json::write(out, &selection, &profile, &tree, args, lines.as_deref());
         }
         if let Some(table) = args.list {
             text::write_heading(out, &snapshot)?;
@@ -32,13 +52,13 @@ pub fn run(args: &Report) -> Result<()> {
             out,
             &selection,
             &profile,
-            load::filters(&args.input).is_set(),
+            args.input.filters.filters().is_set(),
             args.ui_thread.as_deref(),
         )?;
         match &lines {
             Some(lines) => source::write(out, &profile, lines, args.source_root.as_deref()),
-            None if args.tree => text::write_tree(out, &profile, &CallTree::new(&profile), args.min_percent),
-            None => write_hot_spots(out, &profile, args.top),
+            None if args.tree => text::write_tree(out, &profile, &tree, args.min_percent),
+            None => write_hot_spots(out, &profile, &tree, args.top),
         }
     })
 }

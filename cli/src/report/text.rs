@@ -3,20 +3,24 @@
 use std::io::{self, Write};
 
 use clrscope_analysis::{
-    CallTree, Detail, HotSpot, Measure, Profile, Quality, Selection, Snapshot, accuracy_of, group_of,
-    hot_spots, printable,
+    CallTree, Detail, HotSpot, Measure, Profile, Quality, Selection, Snapshot, accuracy_of, findings,
+    group_of, hot_spots, printable,
 };
 use clrscope_snapshot::Accuracy;
 use indicatif::HumanCount;
 
 use super::timeline;
-use crate::units::{percent, share, time};
+use crate::units::{from_ms, percent, share, time};
 
 /// Deeper than this, the tree prints the depth in place of more indentation.
 const MAX_INDENT: u32 = 48;
 
 pub fn write_heading(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     let (info, duration) = (&snapshot.tables.info, time(snapshot.tables.duration_us.saturating_mul(1000)));
+    // Only an import has no recorder.
+    if info.recorder.is_empty() {
+        return writeln!(out, "{}: imported from {}", snapshot.subject(), printable(&info.backend));
+    }
     let (mode, backend) = (if info.is_timeline { " timeline" } else { "" }, printable(&info.backend));
     writeln!(out, "{}: {duration}{mode} at {} Hz, {backend} back end", snapshot.subject(), info.frequency)
 }
@@ -43,13 +47,15 @@ pub fn write_summary(
         _ => "",
     };
     let (total, parts) = (
-        measure.unit().text(profile.total()),
+        profile.unit.text(profile.total()),
         if measure.event_kind().is_some() { "events" } else { "samples" },
     );
     write!(out, "{}: {qualifier}{total} in {} {parts}", measure.title(), HumanCount(quality.samples))?;
     match tables.processes.iter().fold(0u64, |sum, process| sum.saturating_add(process.accounted_cpu_ns)) {
         _ if is_filtered => writeln!(out, " that pass the filters")?,
-        accounted if measure == Measure::Cpu => writeln!(out, " (the kernel counted {})", time(accounted))?,
+        accounted if measure == Measure::Cpu && !tables.info.recorder.is_empty() => {
+            writeln!(out, " (the kernel counted {})", time(accounted))?
+        }
         _ => writeln!(out)?,
     }
     if quality.samples > 0 {
@@ -61,6 +67,13 @@ pub fn write_summary(
         writeln!(out, "Lost: {} {}", HumanCount(count), cause.describe())?;
     }
     tables.notes.iter().try_for_each(|note| writeln!(out, "Note: {}", printable(note)))?;
+    for finding in (profile.snapshot.detail == Detail::All || !tables.info.is_timeline)
+        .then(|| findings(selection, ui_thread))
+        .unwrap_or_default()
+    {
+        let method = finding.method.as_ref().map(|method| format!(" in {method}")).unwrap_or_default();
+        writeln!(out, "Finding: {}{method}, {}. {}", finding.title, from_ms(finding.cost), finding.evidence)?;
+    }
     if profile.stacks.is_empty() {
         writeln!(
             out,
@@ -87,8 +100,13 @@ fn remark(spot: &HotSpot) -> String {
 }
 
 /// `limit` is 0 for all.
-pub fn write_hot_spots(out: &mut dyn Write, profile: &Profile, limit: usize) -> io::Result<()> {
-    let (spots, total) = (hot_spots(profile, &CallTree::new(profile)), profile.total());
+pub fn write_hot_spots(
+    out: &mut dyn Write,
+    profile: &Profile,
+    tree: &CallTree,
+    limit: usize,
+) -> io::Result<()> {
+    let (spots, total) = (hot_spots(profile, tree), profile.total());
     let shown =
         if limit == 0 { spots.len() } else { spots.iter().take(limit).filter(|spot| spot.own > 0).count() };
     if shown > 0 {
@@ -99,8 +117,8 @@ pub fn write_hot_spots(out: &mut dyn Write, profile: &Profile, limit: usize) -> 
         writeln!(
             out,
             "{}  {}  {name}{}",
-            share(spot.own, total, profile.measure.unit()),
-            share(spot.total, total, profile.measure.unit()),
+            share(spot.own, total, profile.unit),
+            share(spot.total, total, profile.unit),
             remark(spot)
         )
     })
@@ -117,7 +135,7 @@ pub fn write_tree(
         writeln!(out, "\n{:>16}  {:>16}  Method", "Total", "Self")?;
     }
     for node in tree.nodes.iter().filter(|node| percent(node.total, total) >= min_percent) {
-        let own = if node.own == 0 { String::new() } else { share(node.own, total, profile.measure.unit()) };
+        let own = if node.own == 0 { String::new() } else { share(node.own, total, profile.unit) };
         let (indent, name) =
             (node.depth.min(MAX_INDENT) as usize, &profile.snapshot.methods[node.method].name);
         let depth = if node.depth > MAX_INDENT { format!("[{}] ", node.depth) } else { String::new() };
@@ -125,7 +143,7 @@ pub fn write_tree(
         writeln!(
             out,
             "{}  {own:16}  {:indent$}{depth}{name}{inlined}",
-            share(node.total, total, profile.measure.unit()),
+            share(node.total, total, profile.unit),
             ""
         )?;
     }

@@ -7,15 +7,11 @@ use clrscope_analysis::{
 };
 use clrscope_snapshot::{Event, EventKind};
 
-use crate::units::{percent, share, time};
+use crate::units::{from_ms, percent, share, time};
 
 const GROUPS_SHOWN: usize = 3;
 const ROWS_SHOWN: usize = 5;
 const NAME_WIDTH: usize = 110;
-
-fn from_ms(ms: f64) -> String {
-    time((ms * 1e6) as u64)
-}
 
 pub fn write_wall_time(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let WallTime { all, threads } = WallTime::of(selection);

@@ -18,7 +18,7 @@ pub struct DiagnosticsPort {
     folder: PathBuf,
     prefix: String,
     start_ticks: u64,
-    pid: u32,
+    pub pid: u32,
 }
 
 impl DiagnosticsPort {

@@ -5,6 +5,7 @@ pub mod launch;
 pub mod maps;
 pub mod root;
 pub mod target;
+pub mod throttling;
 
 use rustix::process::{Pid, Resource, Rlimit};
 use rustix::thread::CapabilitySet;

@@ -15,7 +15,6 @@ use super::subscriptions::{self, Subscription};
 use super::{Output, TimelineOptions};
 use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{EVENT_DELAY_NS, Updates};
-use crate::host::{self, target::ProcTarget};
 use crate::raw;
 
 /// Past this, events stop waiting for a session that is behind.
@@ -56,7 +55,6 @@ pub struct EventFeed {
 /// Where a process's sessions go, and what they need to know of it.
 pub struct Source<'a> {
     pub port: DiagnosticsPort,
-    pub target: &'a ProcTarget,
     pub key: u64,
     pub updates: &'a Updates,
     pub major_version: u32,
@@ -65,30 +63,11 @@ pub struct Source<'a> {
     pub clock_offset: i64,
 }
 
-/// Asking for an interval would shorten that of a tool that already polls the counters.
-fn has_counter_poller(target: &ProcTarget) -> bool {
-    let is_polling = |tid: &u32| {
-        let file = |name| target.text(&format!("task/{tid}/{name}")).unwrap_or_default();
-        // The fourth argument of its futex call is the timeout, which an idle poller lacks.
-        file("comm").starts_with(".NET Counter")
-            && file("syscall").split(' ').nth(4).is_some_and(|timeout| timeout != "0x0")
-    };
-    host::threads(target.pid).iter().any(is_polling)
-}
-
 impl EventFeed {
     pub fn open(source: Source, options: &TimelineOptions, writer: &mut Writer<impl Write>) -> Self {
-        let Source { port, target, key, updates, major_version, age, clock_offset } = source;
+        let Source { port, key, updates, major_version, age, clock_offset } = source;
         let stop = watch::Sender::new(());
-        let open = |(index, mut subscription): (usize, Subscription)| {
-            if subscription.groups == [EventGroup::Counters] && has_counter_poller(target) {
-                subscription.arguments.clear();
-                writer.cover(
-                    EventGroup::Counters,
-                    Accuracy::LowerBound,
-                    "they came at the pace of another tool that reads them",
-                );
-            }
+        let open = |(index, subscription): (usize, Subscription)| {
             let (port, updates) = (port.clone(), updates.clone());
             let session = TimelineSession {
                 port,
@@ -99,7 +78,7 @@ impl EventFeed {
                 clock_offset,
             };
             tokio::spawn(session.run(stop.subscribe()));
-            let was_in_time = !age.is_zero() || subscription.groups == [EventGroup::Counters];
+            let was_in_time = !age.is_zero() || subscription.is_counters();
             Channel {
                 subscription,
                 stage: Stage::Starting,
@@ -132,7 +111,9 @@ impl EventFeed {
     }
 
     pub fn is_starting(&self) -> bool {
-        self.channels.iter().any(|channel| channel.stage == Stage::Starting)
+        self.channels
+            .iter()
+            .any(|channel| channel.stage == Stage::Starting && !channel.subscription.is_counters())
     }
 
     pub fn has_ended(&self) -> bool {
@@ -141,7 +122,9 @@ impl EventFeed {
 
     /// A session that has not started by now will miss some of the recording.
     pub fn begin(&mut self) {
-        self.channels.iter_mut().for_each(|channel| channel.was_in_time &= channel.stage != Stage::Starting);
+        self.channels.iter_mut().for_each(|channel| {
+            channel.was_in_time &= channel.stage != Stage::Starting || channel.subscription.is_counters()
+        });
     }
 
     pub fn apply(&mut self, index: usize, update: Update, writer: &mut Writer<impl Write>) {
@@ -168,6 +151,9 @@ impl EventFeed {
                     "the runtime dropped some, since they came faster than they were read".to_owned(),
                 )
             }
+            Update::Paced => {
+                (Accuracy::LowerBound, "they came at the pace of another tool that reads them".to_owned())
+            }
             Update::Shed => {
                 channel.stage = Stage::Shed;
                 let rate = channel.subscription.max_rate();
@@ -179,6 +165,9 @@ impl EventFeed {
                 )
             }
             Update::Ended { is_whole } => match std::mem::replace(&mut channel.stage, Stage::Ended) {
+                Stage::Starting if channel.subscription.is_counters() => {
+                    (Accuracy::Unavailable, "the recording ended before they began".to_owned())
+                }
                 Stage::Starting => {
                     (Accuracy::Unavailable, "the process did not answer on its diagnostics port".to_owned())
                 }

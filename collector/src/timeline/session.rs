@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::subscriptions::Subscription;
 use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{self, Session, Updates};
+use crate::host::{self, target::ProcTarget};
 use crate::raw;
 
 /// The most that the target holds for us. It allocates only as much as it fills.
@@ -20,6 +21,8 @@ const BUFFER_MB: u32 = 32;
 /// A session may go over its rate until it is this many seconds' worth ahead.
 const BURST_SECONDS: f64 = 5.0;
 const SHED_FOR: Duration = Duration::from_secs(10);
+/// A poller that a session has just left still finishes its second.
+const POLLER_RESTS_AFTER: Duration = Duration::from_millis(1100);
 const MODULE_LOAD: u32 = 152;
 
 /// An event, on the recorder's clock.
@@ -40,6 +43,8 @@ pub enum Update {
         sorted_until: u64,
         dropped: u64,
     },
+    /// Another tool sets the interval of the counters.
+    Paced,
     /// It has stopped for a while.
     Shed,
     /// `is_whole` if the runtime sent everything.
@@ -59,6 +64,18 @@ pub struct TimelineSession {
     pub age: Duration,
     /// How far the target's clock is ahead of ours.
     pub clock_offset: i64,
+}
+
+/// Asking for an interval would shorten that of a tool that already polls the counters.
+fn has_counter_poller(pid: u32) -> bool {
+    let target = ProcTarget::new(pid, None);
+    let is_polling = |tid: &u32| {
+        let file = |name| target.text(&format!("task/{tid}/{name}")).unwrap_or_default();
+        // The fourth argument of its futex call is the timeout, which an idle poller lacks.
+        file("comm").starts_with(".NET Counter")
+            && file("syscall").split(' ').nth(4).is_some_and(|timeout| timeout != "0x0")
+    };
+    host::threads(pid).iter().any(is_polling)
 }
 
 impl TimelineSession {
@@ -102,6 +119,14 @@ impl TimelineSession {
             sleep(delay).await;
         }
         let mut providers = vec![self.subscription.provider()];
+        let is_polled = || self.subscription.is_counters() && has_counter_poller(self.port.pid);
+        if is_polled() {
+            sleep(POLLER_RESTS_AFTER).await;
+        }
+        if is_polled() {
+            providers[0].arguments = "";
+            self.send(Update::Paced).await;
+        }
         let with_modules = [providers[0].only_events, &[MODULE_LOAD]].concat();
         // The modules of a runtime that is starting show whether the session was in time for `Main`.
         if self.age.is_zero() && providers[0].name == RUNTIME_PROVIDER {

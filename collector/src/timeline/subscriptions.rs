@@ -28,6 +28,10 @@ impl Subscription {
         Provider { arguments: &self.arguments, ..self.provider }
     }
 
+    pub fn is_counters(&self) -> bool {
+        self.groups == [Counters]
+    }
+
     pub fn max_rate(&self) -> f64 {
         if self.groups.iter().all(|group| group.is_default()) { DEFAULT_RATE } else { REQUESTED_RATE }
     }

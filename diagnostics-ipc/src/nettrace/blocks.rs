@@ -20,6 +20,7 @@ pub struct Blocks {
     last_sequence: FxHashMap<u64, u32>,
     pub dropped_events: u64,
     pub sorted_until: u64,
+    pub ticks_per_second: u64,
 }
 
 /// A compressed header holds only the fields that differ from the event before it.
@@ -97,6 +98,7 @@ impl Blocks {
                 on_event(Event { kind, time, thread, activity, stack, payload });
                 Some(())
             }),
+            b"Trace" => Cursor(body.0.get(24..)?).u64().map(|frequency| self.ticks_per_second = frequency),
             b"StackBlock" => self.add_stacks(body),
             b"SPBlock" => self.pass_sequence_point(body),
             _ => Some(()),

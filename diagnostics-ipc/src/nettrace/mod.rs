@@ -108,6 +108,11 @@ impl Parser {
         self.blocks.dropped_events
     }
 
+    /// The rate of the clock that events are timed by.
+    pub fn ticks_per_second(&self) -> u64 {
+        self.blocks.ticks_per_second.max(1)
+    }
+
     /// A time that no later event in the stream is older than.
     pub fn sorted_until(&self) -> u64 {
         self.blocks.sorted_until

@@ -16,6 +16,7 @@ static class Program
         "exceptions" => Runtime.Exceptions,
         "storm" => Runtime.ExceptionStorm,
         "allocations" => Runtime.Allocations,
+        "churn" => Runtime.Churn,
         "compile" => Runtime.CompileOne,
         "starve" => Runtime.StarvePool,
         "awaits" => () => Async.Awaits().Wait(),

@@ -93,6 +93,13 @@ static class Runtime
         }
     }
 
+    /// Each object lives long enough to be promoted.
+    public static void Churn()
+    {
+        var cache = new Node[2_000_000];
+        for (int i = 0; i < 20_000_000; i++) cache[i * 7919L % cache.Length] = new Node();
+    }
+
     [MethodImpl(NoInlining)]
     static void NeverRunBefore() => Kept = null;
 

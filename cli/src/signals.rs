@@ -1,4 +1,4 @@
-//! Ends a recording cleanly on Ctrl-C, `kill` or a hang-up.
+//! Ends a recording or the viewer cleanly on Ctrl-C, `kill` or a hang-up.
 
 use anyhow::Result;
 use clrscope_collector::Stopper;

@@ -1,0 +1,130 @@
+//! `clrscope compare`
+
+use std::io::{self, Write};
+
+use anyhow::{Error, Result};
+use clrscope_analysis::{Basis, CallTree, Change, Comparison, MethodChange, Named, Profile, Side, Unit};
+use serde_json::{Value, json};
+
+use crate::args::Compare;
+use crate::{load, markdown, output};
+
+/// A comparison, and what its values are.
+pub struct Figures<'a> {
+    pub title: String,
+    pub unit: Unit,
+    pub total: Change,
+    pub methods: Vec<MethodChange<'a>>,
+}
+
+impl Figures<'_> {
+    pub fn value(&self, value: f64) -> String {
+        match self.unit {
+            Unit::Time => Unit::Time.text((value * 1e6) as u64),
+            Unit::Count if value.fract() != 0.0 && value < 100.0 => format!("{value:.2}"),
+            unit => unit.text(value.round() as u64),
+        }
+    }
+
+    pub fn change(&self, change: &Change) -> String {
+        let sign = if change.difference() < 0.0 { '-' } else { '+' };
+        let share = match 100.0 * change.difference() / change.before {
+            _ if !change.significant => "noise".to_owned(),
+            share if share.is_finite() => format!("{share:+.0}%"),
+            _ => "new".to_owned(),
+        };
+        format!("{sign}{} ({share})", self.value(change.difference().abs()))
+    }
+
+    /// The methods whose own weight really changed.
+    pub fn real_changes(&self) -> impl Iterator<Item = &MethodChange<'_>> {
+        self.methods.iter().filter(|method| method.own.significant)
+    }
+}
+
+fn write_text(out: &mut dyn Write, figures: &Figures, limit: usize) -> io::Result<()> {
+    let (total, before, after) =
+        (&figures.total, figures.value(figures.total.before), figures.value(figures.total.after));
+    writeln!(out, "{}: {before} before, {after} after: {}", figures.title, figures.change(total))?;
+    let shown = Vec::from_iter(figures.real_changes().take(if limit == 0 { usize::MAX } else { limit }));
+    if shown.is_empty() {
+        return writeln!(out, "\nNo method changed by more than sampling noise.");
+    }
+    writeln!(
+        out,
+        "\n{:>10}  {:>10}  {:>20}  {:>20}  Method",
+        "Before", "After", "Change in self", "Change in total"
+    )?;
+    for MethodChange { name, own, total } in shown {
+        let [before, after] = [own.before, own.after].map(|value| figures.value(value));
+        writeln!(
+            out,
+            "{before:>10}  {after:>10}  {:>20}  {:>20}  {name}",
+            figures.change(own),
+            figures.change(total)
+        )?;
+    }
+    Ok(())
+}
+
+fn json(figures: &Figures, profile: &Profile, basis: Basis) -> Value {
+    let method = |MethodChange { name, own, total }: &MethodChange| {
+        json!({
+            "name": name,
+            "self": own.difference(),
+            "total": total.difference(),
+            "significant": own.significant,
+            "before": { "self": own.before, "total": total.before },
+            "after": { "self": own.after, "total": total.after },
+        })
+    };
+    let (Change { before, after, significant }, methods) =
+        (figures.total, Value::from_iter(figures.methods.iter().map(method)));
+    json!({
+        "measure": profile.measure, "unit": profile.unit, "per": basis,
+        "total": figures.total.difference(), "before": before, "after": after, "significant": significant, "methods": methods,
+    })
+}
+
+/// Passes on the figures of two sides, on the basis given or else one that fits.
+pub fn with_figures<T>(
+    before: Side,
+    after: Side,
+    basis: Option<Basis>,
+    use_them: impl FnOnce(&Figures, Basis) -> T,
+) -> Result<T> {
+    let (basis, profile) =
+        (basis.unwrap_or_else(|| Basis::fitting(before.selection, after.selection)), after.profile);
+    let comparison = Comparison::new(before, after, basis).map_err(Error::msg)?;
+    let title = format!(
+        "{}, {}",
+        profile.measure.title(),
+        basis.description().split(',').next().unwrap_or_default().to_lowercase()
+    );
+    Ok(use_them(
+        &Figures { title, unit: profile.unit, total: comparison.total(), methods: comparison.methods() },
+        basis,
+    ))
+}
+
+pub fn run(args: &Compare) -> Result<()> {
+    let (before, after) =
+        (load::snapshot(&args.before, &args.symbols)?, load::snapshot(&args.after, &args.symbols)?);
+    let selected = [load::select(&before, &args.filters)?, load::select(&after, &args.filters)?];
+    let trees = selected.each_ref().map(|(_, profile)| CallTree::shaped(profile, &args.folds.shape()));
+    let [before, after] = [0, 1].map(|index| Side {
+        selection: &selected[index].0,
+        profile: &selected[index].1,
+        tree: &trees[index],
+    });
+    for note in selected.iter().flat_map(|(selection, _)| &selection.snapshot.tables.notes) {
+        load::warn(note);
+    }
+    with_figures(before, after, args.per, |figures, basis| {
+        output::print(|out| match (args.json, args.markdown) {
+            (true, _) => writeln!(out, "{}", json(figures, &selected[1].1, basis)),
+            (_, true) => markdown::write_comparison(out, figures),
+            _ => write_text(out, figures, args.top),
+        })
+    })?
+}

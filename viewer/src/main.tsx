@@ -1,0 +1,7 @@
+import { render } from "preact";
+import { App } from "./App";
+import "./styles/theme.css";
+import "./styles/layout.css";
+import "./styles/views.css";
+
+render(<App />, document.body);
