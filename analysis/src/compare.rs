@@ -117,6 +117,7 @@ impl<'a> Comparison<'a> {
                 (Measure::Cpu | Measure::Wall, Unit::Time) => {
                     1e9 / f64::from(profile.snapshot.tables.info.frequency.max(1))
                 }
+                (_, Unit::Count) => 1.0,
                 _ => {
                     profile.total() as f64
                         / profile.stacks.iter().map(|weighted| weighted.samples).sum::<u64>().max(1) as f64

@@ -46,6 +46,10 @@ impl Sum {
 fn kept_stacks(snapshot: &Snapshot, filters: &Filters) -> Option<Vec<bool>> {
     let through = |pattern: &String| {
         let matches = filter::method_matcher(pattern);
+        // It stands for the stacks that have none of the application's code.
+        if pattern.trim_start_matches('=') == snapshot.methods[snapshot.methods.framework()].name {
+            return snapshot.stacks_with(|method| method.is_user_code).into_iter().map(|has| !has).collect();
+        }
         snapshot.stacks_with(|method| matches(&method.name))
     };
     let in_namespace =

@@ -31,7 +31,8 @@ pub struct Node {
 pub struct Shape {
     /// Gives the weight of framework and native code to the application's method that called it.
     pub folds_framework: bool,
-    /// Continues a recursive call at the method's outermost node.
+    /// Continues a recursive call at the method's outermost node. The methods between lose that weight,
+    /// so this is for drawing a tree, and not for hot spots.
     pub folds_recursion: bool,
     /// Starts each stack at its outermost call of this method, and leaves out those without one.
     pub focus: Option<MethodId>,
@@ -90,7 +91,10 @@ impl Builder<'_> {
         if is_skipped {
             return parent;
         }
-        if shape.folds_recursion && !is_marker {
+        if shape.folds_recursion
+            && called.kind == FunctionKind::Managed
+            && (called.is_user_code || method == self.nodes[parent as usize].1.method)
+        {
             let is_inside = |node: &u32| *node != ABOVE_ROOTS;
             let path = std::iter::successors(Some(parent).filter(is_inside), |&node| {
                 Some(self.nodes[node as usize].0).filter(is_inside)
@@ -174,8 +178,22 @@ impl CallTree {
         for (row, stack) in tables.stacks.iter().enumerate().filter(|&(row, _)| is_used[row]) {
             chain.extend(tables.inline_chain(stack.frame));
             let parent = stack.parent.map_or(ABOVE_ROOTS, |parent| node_of_stack[parent.index()]);
+            let mut caller = stack
+                .parent
+                .map(|parent| methods.of_frame(&tables.frames[tables.stacks[parent.index()].frame.index()]));
             node_of_stack[row] = chain.drain(..).rev().fold(parent, |node, frame| {
-                builder.call(node, methods.of_frame(frame), frame.inline_parent.is_some())
+                let method = methods.of_frame(frame);
+                // An async method reaches its own state machine by way of the framework.
+                let is_by_framework =
+                    caller.replace(method).is_some_and(|caller| !methods[caller].is_user_code);
+                match shape.folds_framework
+                    && is_by_framework
+                    && node != ABOVE_ROOTS
+                    && builder.nodes[node as usize].1.method == method
+                {
+                    true => node,
+                    false => builder.call(node, method, frame.inline_parent.is_some()),
+                }
             });
         }
 

@@ -142,9 +142,13 @@ struct bpf_iter__task {
 	struct bpf_iter_meta *meta;
 	struct task_struct *task;
 };
+struct sched_entity {
+	u64 sum_exec_runtime;
+};
 struct task_struct {
 	unsigned int __state, flags;
-	int pid, tgid, on_cpu;
+	int pid, tgid, on_cpu, on_rq;
+	struct sched_entity se;
 	void *stack;
 	struct files_struct *files;
 	struct fs_struct *fs;

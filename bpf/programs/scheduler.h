@@ -4,6 +4,8 @@
 // An episode of a millisecond or more is always sent. Shorter ones add up, and the one that brings
 // their sum past a millisecond is sent in the name of all; under load, past an INTERVAL. So a stack is copied only for an episode
 // that is sent, and only once it is over.
+//
+// The kernel may skip a program, so each one checks the state that it finds against the task's own.
 #pragma once
 #include "io.h"
 
@@ -52,9 +54,9 @@ INLINE u64 change_state(struct thread *thread, u32 from, u32 to, u64 now)
 	return elapsed;
 }
 
-INLINE void end_episode(void *context, struct task_struct *task, struct thread *thread, u32 state, u64 now)
+INLINE void end_episode(void *context, struct task_struct *task, struct thread *thread, u32 state, u32 next, u64 now)
 {
-	u64 elapsed = change_state(thread, state, state == WAITING ? READY : RUNNING, now), weight = elapsed;
+	u64 elapsed = change_state(thread, state, next, now), weight = elapsed;
 	if (elapsed < MILLISECOND && (thread->unreported[state] += elapsed) < MILLISECOND)
 		return;
 	int is_in_call = is_in_system_call(user_registers_of(task));
@@ -68,7 +70,7 @@ INLINE void end_episode(void *context, struct task_struct *task, struct thread *
 	struct episode episode = {
 		{ now, thread->pid, thread->tid, RECORD_EPISODE, 0 }, now - elapsed, weight, state, departure_of(task, thread),
 	};
-	if (state == WAITING)
+	if (next == READY)
 		episode.departure.waker = current_waker(context);
 	thread->owes_stack |= is_in_call;
 	send_timeline_record(&episode, sizeof(episode));
@@ -103,8 +105,19 @@ INLINE void send_account(struct task_struct *task, struct thread *thread)
 	}
 }
 
-INLINE void leave_cpu(struct task_struct *task, struct thread *thread, int is_preempted, u64 now)
+// If it is still marked as waiting, its wake-up was missed, or came before it had left the CPU.
+INLINE void enter_cpu(void *context, struct task_struct *task, struct thread *thread, u64 now)
 {
+	end_episode(context, task, thread, thread->state == WAITING ? WAITING : READY, RUNNING, now);
+}
+
+INLINE void leave_cpu(u64 *arguments, struct task_struct *task, struct thread *thread, u64 now)
+{
+	u64 cpu_time = task->se.sum_exec_runtime;
+	if (thread->state == READY || thread->state == WAITING)
+		end_episode(arguments, task, thread, thread->state == READY ? READY : WAITING, RUNNING, now - (cpu_time - thread->cpu_time));
+	thread->cpu_time = cpu_time;
+	u8 is_preempted = arguments[0];
 	u32 kernel_state = is_preempted ? 0 : task->__state & ~TASK_WAKING;
 	thread->sent_stack = 0;
 	thread->was_uninterruptible = kernel_state & TASK_UNINTERRUPTIBLE;
@@ -130,11 +143,10 @@ int on_switch(u64 *arguments)
 	struct task_struct *leaving = (void *)arguments[1], *arriving = (void *)arguments[2];
 	struct thread *next = thread_of(arriving), *previous = thread_of(leaving);
 	u64 now = 0;
-	// If it is still marked as waiting, its waker came before it had left the CPU.
 	if (next)
-		end_episode(arguments, arriving, next, READY, now = monotonic_ns());
+		enter_cpu(arguments, arriving, next, now = monotonic_ns());
 	if (previous)
-		leave_cpu(leaving, previous, (u8)arguments[0], now ?: monotonic_ns());
+		leave_cpu(arguments, leaving, previous, now ?: monotonic_ns());
 	return 0;
 }
 
@@ -143,8 +155,8 @@ int on_waking(u64 *arguments)
 {
 	struct task_struct *task = (void *)arguments[0];
 	struct thread *thread = thread_of(task);
-	if (thread && (thread->state == WAITING || (thread->state == UNSEEN && !task->on_cpu)))
-		end_episode(arguments, task, thread, WAITING, monotonic_ns());
+	if (thread && (thread->state == WAITING || (!task->on_cpu && (thread->state == UNSEEN || !task->on_rq))))
+		end_episode(arguments, task, thread, WAITING, READY, monotonic_ns());
 	return 0;
 }
 
@@ -162,6 +174,7 @@ INLINE struct thread *add_thread(struct task_struct *task, u32 pid, u32 state)
 	thread->pid = pid;
 	thread->tid = tid;
 	thread->state = state;
+	thread->cpu_time = task->se.sum_exec_runtime;
 	thread->since = monotonic_ns();
 	if (only_pid)
 		only_tgid = task->tgid;
@@ -195,13 +208,15 @@ int scan_threads(struct bpf_iter__task *context)
 	struct thread *thread = thread_of(task);
 	int may_be_target = only_pid && (!only_tgid || (u32)task->tgid == only_tgid);
 	if (!thread && may_be_target && visible_tid(task->group_leader) == only_pid)
-		thread = add_thread(task, only_pid, UNSEEN);
+		thread = add_thread(task, only_pid, task->on_cpu || !task->__state ? UNSEEN : WAITING);
 	if (!thread)
 		return 0;
 	u32 is_on_cpu = task->on_cpu, is_blocked = task->__state & ~TASK_WAKING;
 	fill_account(account, task, thread);
 	if (account->state == UNSEEN)
 		account->state = is_on_cpu ? RUNNING : is_blocked ? WAITING : READY;
+	else if (!is_on_cpu && is_blocked && !task->on_rq)
+		account->state = WAITING;
 	account->departure = departure_of(task, thread);
 	copy_registers(&account->registers, user_registers_of(task));
 	account->stack_top = stack_top(task, account->registers.sp);

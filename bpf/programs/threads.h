@@ -9,11 +9,13 @@ enum { BURST = 2000, INTERVAL = 8 * MILLISECOND };
 
 struct thread {
 	u32 pid, tid;
-	// UNSEEN until the thread first changes state.
+	// UNSEEN, for one that an attach found awake, until it first changes state.
 	u32 state;
 	// Set when a record refers to the stack of the system call that the thread is in.
 	u32 owes_stack;
 	u64 since, totals[STATES];
+	// The scheduler's own count, when it last left a CPU.
+	u64 cpu_time;
 	// Time in short episodes that no record has reported yet.
 	u64 unreported[STATES];
 	// Of the place where it last left a CPU.

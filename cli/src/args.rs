@@ -185,10 +185,11 @@ enum Fold {
 }
 
 impl Folds {
-    pub fn shape(&self) -> Shape {
+    /// Recursion is folded only in a tree that is shown as one.
+    pub fn shape(&self, is_shown: bool) -> Shape {
         let [folds_framework, folds_recursion] =
             [Fold::Framework, Fold::Recursion].map(|fold| self.fold.contains(&fold));
-        Shape { folds_framework, folds_recursion, focus: None }
+        Shape { folds_framework, folds_recursion: folds_recursion && is_shown, focus: None }
     }
 }
 

@@ -124,7 +124,7 @@ fn time_viewer(samples: u64) -> [f64; 4] {
         seconds(|| {
             drop(
                 agent
-                    .get(format!("{address}api/{question}&measure=wall&fold=framework,recursion"))
+                    .get(format!("{address}api/{question}&measure=wall&fold=framework"))
                     .call()
                     .unwrap()
                     .body_mut()

@@ -57,7 +57,7 @@ fn step(name: &str, options: &[&str]) -> Snapshot {
 fn the_orders_api_s_planted_causes_are_found_and_its_fixes_are_clean() {
     let (slow, fixed) = &*ORDERS;
     assert!(
-        expect(slow, "n-plus-one", "Database.SqlClient")["evidence"]
+        expect(slow, "n-plus-one", "Orders.Shop.GetOrder")["evidence"]
             .as_str()
             .unwrap()
             .contains("about 25 of these")

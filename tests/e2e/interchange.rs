@@ -71,8 +71,8 @@ fn a_change_is_told_from_noise() {
 fn recordings_of_different_lengths_compare_by_duration_or_by_request() {
     let (slow, fixed) = &*ORDERS;
     for (basis, saved_ms) in [("duration", 200.0), ("request", 4.0)] {
-        let changes = compare(slow, fixed, &["--state", "waiting", "--per", basis, "--fold", "framework"]);
-        // Ten prices a second, which are a fifth of the requests, each blocked for at least 20 ms.
+        let changes = compare(slow, fixed, &["--measure", "wall", "--per", basis, "--fold", "framework"]);
+        // Ten prices a second, which are a fifth of the requests, each held a thread for at least 20 ms.
         let change = method(&changes, "Orders.Shop.ExchangeRate");
         assert!(
             (0.8..3.0).contains(&(-number(&change["self"]) / saved_ms)) && change["significant"] == true,

@@ -40,7 +40,7 @@ function View({ name, about }: { name: string; about: About }) {
     ["flame", <FlameGraph key="flame" />],
     ["hot-spots", <HotSpots key="hot-spots" />],
     ["method", <MethodView key="method" />],
-    ["compare", <Compare key="compare" about={about} />],
+    ["compare", <Compare key="compare" />],
   ]);
   return views.get(name) ?? <OverviewView about={about} />;
 }
@@ -50,7 +50,7 @@ function startingPoint(about: About) {
   return {
     view: about.files.length > 1 ? "compare" : "overview",
     measure: about.isTimeline ? "wall" : "cpu",
-    fold: about.hasUserCode ? "framework,recursion" : null,
+    fold: about.hasUserCode ? "framework" : null,
   };
 }
 
@@ -105,7 +105,8 @@ function Shell({ about }: { about: About }) {
         <h1>{about.subject}</h1>
         <span class="quiet">
           {about.duration > 0 && `${time(about.duration)} · `}
-          {about.backend} · {about.files.length === 1 && about.files[0]}
+          {about.backend}
+          {about.files.length === 1 && ` · ${about.files[0]}`}
         </span>
         {about.files.length > 1 && (
           <select

@@ -57,7 +57,7 @@ test("the hot spots are those of the command line, and a method can be hidden or
   await page.getByLabel("Measure").selectOption("cpu");
   await open(page, "Hot spots");
   await settled(page, "hot-spots");
-  const { methods } = JSON.parse(clrscope("report", SLOW, "--json", "--fold", "framework,recursion"));
+  const { methods } = JSON.parse(clrscope("report", SLOW, "--json", "--fold", "framework"));
   assert.deepEqual(
     (await page.locator("td .name").allTextContents()).slice(0, 3),
     methods.slice(0, 3).map((method) => method.name),
@@ -150,7 +150,6 @@ test("names stay text, recursion counts once, and errors say what to do", async 
   const [file, hostile] = [join(folder, "<b>.folded"), 'A.<img src=x onerror="throw 1">'];
   writeFileSync(file, `A.Main;A.Walk;A.Visit;A.Walk;A.Visit;A.Walk 6\nA.Main;${hostile} 4\n`);
   const page = await view(t, file);
-  await page.getByLabel("Fold recursion").uncheck();
   await page.getByTitle(hostile).waitFor();
   await page.getByTitle("A.Walk").click();
   await settled(page);

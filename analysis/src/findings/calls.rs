@@ -44,7 +44,9 @@ fn repeated_in(kind: EventKind, selection: &Selection) -> Vec<Finding> {
     }
     let finding = |(shape, requests): (&String, Vec<Vec<&Event>>)| {
         let calls = || requests.iter().flatten();
-        let (ns, count) = (calls().map(|call| call.duration_ns).sum(), calls().count());
+        let (ns, mut counts) =
+            (calls().map(|call| call.duration_ns).sum(), Vec::from_iter(requests.iter().map(Vec::len)));
+        counts.sort_unstable();
         let route = snapshot
             .events(EventKind::Request)
             .iter()
@@ -61,7 +63,7 @@ fn repeated_in(kind: EventKind, selection: &Selection) -> Vec<Finding> {
             evidence: crate::printable(&format!(
                 "{} requests, such as {route}, each made about {} of these, which took {} in all: {shape}",
                 requests.len(),
-                count / requests.len(),
+                counts[counts.len() / 2],
                 time(ns)
             )),
             method: method.map(|method| snapshot.methods[method].name.clone()),

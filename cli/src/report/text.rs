@@ -67,10 +67,8 @@ pub fn write_summary(
         writeln!(out, "Lost: {} {}", HumanCount(count), cause.describe())?;
     }
     tables.notes.iter().try_for_each(|note| writeln!(out, "Note: {}", printable(note)))?;
-    for finding in (profile.snapshot.detail == Detail::All || !tables.info.is_timeline)
-        .then(|| findings(selection, ui_thread))
-        .unwrap_or_default()
-    {
+    let has_all_evidence = profile.snapshot.detail == Detail::All || !tables.info.is_timeline;
+    for finding in if has_all_evidence { findings(selection, ui_thread) } else { Vec::new() } {
         let method = finding.method.as_ref().map(|method| format!(" in {method}")).unwrap_or_default();
         writeln!(out, "Finding: {}{method}, {}. {}", finding.title, from_ms(finding.cost), finding.evidence)?;
     }

@@ -15,7 +15,7 @@ use crate::units::percent;
 const ROWS: usize = 200;
 
 pub fn answer(viewed: &'static Viewed, question: &str, pairs: Vec<(String, String)>) -> Result<Value> {
-    let query = Query::parse(viewed, pairs)?;
+    let query = Query::parse(viewed, question, pairs)?;
     match question {
         "about" => Ok(about(&query)),
         "overview" => overview(&query),

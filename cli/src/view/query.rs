@@ -21,6 +21,7 @@ struct FiltersOnly {
 
 pub struct Query {
     pub viewed: &'static Viewed,
+    pub question: String,
     pairs: Vec<(String, String)>,
     pub args: FilterArgs,
     /// The filters, as on a command line.
@@ -28,7 +29,7 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn parse(viewed: &'static Viewed, pairs: Vec<(String, String)>) -> Result<Self> {
+    pub fn parse(viewed: &'static Viewed, question: &str, pairs: Vec<(String, String)>) -> Result<Self> {
         let command = FiltersOnly::command();
         let is_filter =
             |name: &str| command.get_arguments().any(|argument| argument.get_long() == Some(name));
@@ -37,7 +38,7 @@ impl Query {
         );
         let parsed = FiltersOnly::try_parse_from(&flags)
             .map_err(|error| anyhow!("{}", error.to_string().trim_start_matches("error: ").trim()))?;
-        Ok(Self { viewed, pairs, args: parsed.filters, flags })
+        Ok(Self { viewed, question: question.to_owned(), pairs, args: parsed.filters, flags })
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {

@@ -85,7 +85,7 @@ fn each_library_s_commands_are_counted_once_without_their_literals() {
             assert_within(5.0, number(&named(&commands, text)["duration"]), number(&facts[library]));
         }
         assert_eq!(named(&commands, "Missing")["failed"], true);
-        snapshot.stacks(&["--measure", "sql"]).assert_has("Database.SqlClient", 30.0);
+        snapshot.stacks(&["--measure", "sql"]).assert_has("Microsoft.Data.StandIn.Database.SqlClient", 30.0);
         assert!(!holds_text(&snapshot, "hunter2") && !holds_text(&snapshot, "12345 "));
     });
 }

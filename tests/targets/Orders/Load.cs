@@ -3,7 +3,7 @@ namespace Orders;
 static class Load
 {
     /// Sends the same mix five times a second however slow the answers are, so that two recordings compare.
-    public static void Start(string address)
+    public static void Run(string address)
     {
         var client = new HttpClient { BaseAddress = new Uri(address) };
         Task Round(int id) => Task.WhenAll(
@@ -16,5 +16,6 @@ static class Load
             for (int id = 100; await timer.WaitForNextTickAsync(); id += 2) _ = Round(id);
         });
         Console.WriteLine("ready");
+        Console.In.ReadToEnd();
     }
 }

@@ -3,14 +3,12 @@ namespace Orders;
 /// An orders API that is slow for planted reasons. docs/walkthrough.md finds them.
 ///
 /// Usage: Orders [--fixed] serves, and prints "ready ADDRESS". Orders --load ADDRESS sends it requests.
-/// Both run until their standard input closes.
 static class Program
 {
     static void Main(string[] args)
     {
-        if (args.FirstOrDefault() == "--load") Load.Start(args[1]);
+        if (args.FirstOrDefault() == "--load") Load.Run(args[1]);
         else Serve(isFixed: args.Contains("--fixed"));
-        Console.In.ReadToEnd();
     }
 
     static void Serve(bool isFixed)
@@ -28,5 +26,6 @@ static class Program
         app.MapPost("/checkout", shop.Checkout);
         app.Start();
         Console.WriteLine($"ready {app.Urls.First()}");
+        app.WaitForShutdown();
     }
 }

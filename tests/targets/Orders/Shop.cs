@@ -1,3 +1,5 @@
+using Microsoft.Data.StandIn;
+using System.Runtime.CompilerServices;
 using System.Text.RegularExpressions;
 
 namespace Orders;
@@ -33,6 +35,7 @@ class Shop
 
     public int FindCustomers() => customers.Count(HasValidEmail);
 
+    [MethodImpl(MethodImplOptions.NoInlining)]
     bool HasValidEmail(Customer customer)
     {
         var pattern = isFixed ? email : new Regex(EmailPattern);
@@ -41,6 +44,7 @@ class Shop
 
     public async Task<decimal> GetPrice(int id) => id * (isFixed ? await FetchRate() : ExchangeRate());
 
+    [MethodImpl(MethodImplOptions.NoInlining)]
     static decimal ExchangeRate()
     {
         var rate = FetchRate();
@@ -63,5 +67,6 @@ class Shop
         }
     }
 
+    [MethodImpl(MethodImplOptions.NoInlining)]
     static void ChargeCard() => Thread.Sleep(20);
 }

@@ -1,3 +1,5 @@
+using Microsoft.Data.StandIn;
+
 /// A service that sends itself overlapping requests, whose costs are known. Any line on standard input starts a round.
 static class Program
 {

@@ -1,6 +1,9 @@
 using System.Diagnostics;
 using System.Text.RegularExpressions;
 
+// Here it counts as a library, as the real ones do.
+namespace Microsoft.Data.StandIn;
+
 /// Stand-ins for SqlClient, Npgsql and EF Core. They emit the events and activities that those do, and only wait.
 static class Database
 {

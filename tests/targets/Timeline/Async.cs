@@ -1,3 +1,4 @@
+using Microsoft.Data.StandIn;
 using System.Threading.Channels;
 
 static class Async

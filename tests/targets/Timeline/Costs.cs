@@ -1,3 +1,5 @@
+using Microsoft.Data.StandIn;
+
 /// For the benchmark: each step repeats what causes one kind of event, and gives its nanoseconds.
 static class Costs
 {

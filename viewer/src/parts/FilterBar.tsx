@@ -74,7 +74,7 @@ export function FilterBar({ about }: { about: About }) {
             <option key={name}>{name}</option>
           ))}
         </select>
-        <input name="value" aria-label="Add a filter" placeholder="Add a filter, such as Orders.*" />
+        <input name="value" aria-label="Add a filter" placeholder="Add a filter: Orders.*" />
       </form>
       {shown.map(({ label, value, remove }) => (
         <button key={label + value} class="chip" title={`Remove: ${value}`} onClick={() => go(remove)}>

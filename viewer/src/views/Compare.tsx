@@ -8,7 +8,7 @@ import { Loaded } from "../parts/Loaded";
 import { MethodLink } from "../parts/Name";
 import { searchText } from "../parts/Search";
 import { Table } from "../parts/Table";
-import type { About, Change, Comparison, Unit } from "../types";
+import type { Change, Comparison, Unit } from "../types";
 import { FlameGraph } from "./FlameGraph";
 
 const BASES = { duration: "Per second", request: "Per request", total: "As recorded" };
@@ -21,7 +21,7 @@ function Difference({ change, unit }: { change: Change; unit: Unit }) {
   );
 }
 
-export function Compare({ about }: { about: About }) {
+export function Compare() {
   const answer = useAnswer<Comparison>(urlOf("compare", { search: searchText() }));
   const [showsNoise, setShowsNoise] = useState(false);
   const isBefore = current().get("snapshot") === "before";
@@ -56,7 +56,7 @@ export function Compare({ about }: { about: About }) {
                 onClick={() => go({ snapshot: isBefore ? "after" : "before" })}
                 title="Code that is gone shows only in the earlier one"
               >
-                Draw {about.files[isBefore ? 1 : 0]}
+                Draw the {isBefore ? "later" : "earlier"} one
               </button>
             </div>
             <div class="scrolls changes">
