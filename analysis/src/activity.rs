@@ -1,6 +1,6 @@
 //! What a thread was doing, as one choice.
 
-use clrscope_snapshot::{Sample, ThreadState, WaitReason};
+use clrscope_snapshot::Sample;
 
 named! {
     /// A thread's state or, if it was waiting, what for.
@@ -38,20 +38,13 @@ pub const ACTIVITIES: usize = Activity::Idle as usize + 1;
 impl Activity {
     /// That of a sample.
     pub fn of(sample: &Sample) -> Self {
-        match (sample.state, sample.reason) {
-            (ThreadState::Running, _) => Self::Running,
-            (ThreadState::Ready, _) => Self::Ready,
-            (_, WaitReason::Lock) => Self::Lock,
-            (_, WaitReason::Sleep) => Self::Sleep,
-            (_, WaitReason::Task) => Self::Task,
-            (_, WaitReason::Gc) => Self::Gc,
-            (_, WaitReason::File) => Self::File,
-            (_, WaitReason::Socket) => Self::Socket,
-            (_, WaitReason::Pipe) => Self::Pipe,
-            (_, WaitReason::EventLoop) => Self::EventLoop,
-            (_, WaitReason::Other) => Self::Other,
-            (_, WaitReason::Idle) => Self::Idle,
-        }
+        // By `WaitReason`. A table spares each sample a branch that cannot be predicted.
+        const WAITS: [Activity; 10] = {
+            use Activity::*;
+            [Other, Lock, Sleep, Task, Gc, File, Socket, Pipe, EventLoop, Idle]
+        };
+        const BY_STATE: [[Activity; 10]; 3] = [[Activity::Running; 10], [Activity::Ready; 10], WAITS];
+        BY_STATE[sample.state as usize][sample.reason as usize]
     }
 
     /// Whether the thread is blocked, and not for lack of work.

@@ -31,6 +31,8 @@ pub struct Filters {
     pub method: Option<String>,
     /// The namespace or type of a method anywhere in the stack.
     pub namespace: Option<String>,
+    /// The very name of another method that must be in the stack.
+    pub focus: Option<String>,
     /// Globs for methods whose stacks are left out.
     pub hidden: Vec<String>,
     /// The name of a subsystem.

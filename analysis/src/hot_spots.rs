@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use clrscope_snapshot::Tier;
+use clrscope_snapshot::{FunctionKind, Tier};
 
 use crate::methods::MethodId;
 use crate::profile::Profile;
@@ -43,7 +43,14 @@ pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
     for node in &tree.nodes {
         path.drain(node.depth as usize..).for_each(|left| times_on_path[left] -= 1);
         let method = node.method as usize;
-        spots[method].own += node.own;
+        // With the framework folded, what a library does after an await ends at the mark, and is its caller's.
+        let is_mark = |method: &usize| methods[*method as MethodId].kind == FunctionKind::Continuation;
+        spots[[method]
+            .into_iter()
+            .chain(path.iter().rev().copied())
+            .find(|method| !is_mark(method))
+            .unwrap_or(method)]
+        .own += node.own;
         spots[method].total += if times_on_path[method] == 0 { node.total } else { 0 };
         spots[method].awaited += if times_on_path[method] == 0 { node.awaited } else { 0 };
         times_on_path[method] += 1;
@@ -62,7 +69,10 @@ pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
             tier => *spot.tiers.entry(tier).or_default() += weighted.weight,
         }
     }
-    spots.retain(|spot| spot.total > 0 || spot.awaited > 0);
+    spots.retain(|spot| {
+        (spot.total > 0 || spot.awaited > 0)
+            && (spot.own > 0 || methods[spot.method].kind != FunctionKind::Continuation)
+    });
     spots.sort_unstable_by_key(|spot| (Reverse((spot.own, spot.total)), methods.rank(spot.method)));
     spots
 }

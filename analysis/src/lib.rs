@@ -22,6 +22,7 @@ mod quality;
 mod selection;
 mod snapshot;
 mod subsystems;
+mod sums;
 mod tracks;
 mod tree;
 mod vitals;

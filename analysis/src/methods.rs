@@ -43,6 +43,7 @@ fn is_user_code(function: &Function) -> bool {
     // A method that was made at run time has no type, and is nobody's own.
     function.kind() == FunctionKind::Managed
         && function.name.contains('.')
+        && !function.name.starts_with("InvokeStub_")
         && !FRAMEWORK.iter().any(|prefix| function.name.starts_with(prefix))
 }
 
@@ -94,7 +95,7 @@ impl Methods {
     }
 
     /// Stands for a whole stack that has none of the application's code.
-    pub(crate) fn framework(&self) -> MethodId {
+    pub fn framework(&self) -> MethodId {
         self.methods.len() as MethodId - 1
     }
 

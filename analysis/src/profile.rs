@@ -3,8 +3,9 @@
 use clrscope_snapshot::StackId;
 
 use crate::measure::{Measure, Unit};
-use crate::selection::{Selection, Sum};
+use crate::selection::Selection;
 use crate::snapshot::{Detail, Snapshot};
+use crate::sums::Sum;
 
 /// The samples or events of one stack.
 #[derive(Clone, Copy)]
@@ -38,7 +39,7 @@ impl<'a> Profile<'a> {
         let mut sums = match measure.event_kind() {
             Some(_) => vec![Sum::default(); stacks],
             None => selection
-                .sum_by(stacks, |sample| selection.counts(sample, measure).then_some(sample.stack.index())),
+                .sum_by_stack(stacks, |sample| (sample.stack.index(), selection.counts(sample, measure))),
         };
         selection
             .weighted_events(measure)

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use clrscope_snapshot::{Event, EventGroup, EventKind, Sample, StackId, ThreadState};
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::activity::{ACTIVITIES, Activity};
@@ -20,7 +19,7 @@ pub struct Selection<'a> {
     pub time: Range<u64>,
     pub(crate) threads: Vec<bool>,
     stacks: Option<Vec<bool>>,
-    contexts: Option<FxHashSet<u32>>,
+    pub(crate) contexts: Option<FxHashSet<u32>>,
     texts: Option<Vec<bool>>,
     /// Collections go by their generation, in place of a text.
     generations: [bool; 3],
@@ -28,19 +27,6 @@ pub struct Selection<'a> {
     only_hides: bool,
     activities: [bool; ACTIVITIES],
     subsystem: Option<(Subsystems, u16)>,
-}
-
-/// Some samples, added up.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Sum {
-    pub count: u64,
-    pub weight: u64,
-}
-
-impl Sum {
-    pub fn add(&mut self, other: Self) {
-        (self.count, self.weight) = (self.count + other.count, self.weight + other.weight);
-    }
 }
 
 fn kept_stacks(snapshot: &Snapshot, filters: &Filters) -> Option<Vec<bool>> {
@@ -54,6 +40,7 @@ fn kept_stacks(snapshot: &Snapshot, filters: &Filters) -> Option<Vec<bool>> {
     };
     let in_namespace =
         |namespace: &String| snapshot.stacks_with(|method| filter::is_in_namespace(&method.name, namespace));
+    let focus = filters.focus.as_ref().map(|name| format!("={name}"));
     let not_through = filters
         .hidden
         .iter()
@@ -61,6 +48,7 @@ fn kept_stacks(snapshot: &Snapshot, filters: &Filters) -> Option<Vec<bool>> {
     let tests = filters
         .method
         .iter()
+        .chain(&focus)
         .map(through)
         .chain(filters.namespace.iter().map(in_namespace))
         .chain(not_through);
@@ -125,7 +113,7 @@ impl<'a> Selection<'a> {
             generations: [0, 1, 2].map(|number| {
                 filters.name.as_deref().is_none_or(|name| filter::glob(name)(&format!("generation {number}")))
             }),
-            only_hides: filters.method.is_none() && filters.namespace.is_none(),
+            only_hides: filters.method.is_none() && filters.focus.is_none() && filters.namespace.is_none(),
             activities,
         })
     }
@@ -143,9 +131,11 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether a measure of samples takes in this one, going by its activity.
+    #[inline(always)]
     pub(crate) fn counts(&self, sample: &Sample, measure: Measure) -> bool {
-        self.shows(Activity::of(sample))
-            && (measure == Measure::Wall || (measure == Measure::Cpu && sample.state == ThreadState::Running))
+        let is_measured =
+            (measure == Measure::Wall) | ((measure == Measure::Cpu) & (sample.state == ThreadState::Running));
+        self.shows(Activity::of(sample)) & is_measured
     }
 
     pub(crate) fn keeps_context(&self, context: u32) -> bool {
@@ -153,10 +143,11 @@ impl<'a> Selection<'a> {
     }
 
     /// Whatever its thread, time and activity.
+    #[inline(always)]
     pub(crate) fn keeps_sample(&self, sample: &Sample) -> bool {
         self.stacks.as_ref().is_none_or(|stacks| stacks[sample.stack.index()])
-            && self.keeps_context(sample.context)
-            && self
+            & self.keeps_context(sample.context)
+            & self
                 .subsystem
                 .as_ref()
                 .is_none_or(|(subsystems, wanted)| subsystems.of_sample(sample) == *wanted)
@@ -167,53 +158,37 @@ impl<'a> Selection<'a> {
         (0..self.threads.len()).filter(|&thread| self.threads[thread]).collect()
     }
 
-    /// Passes on a thread's samples of any activity, each with the part of its weight in the selected time.
-    pub(crate) fn for_each_sample_of(&self, thread: usize, mut visit: impl FnMut(&'a Sample, u64)) {
-        let is_all_time = self.time == (0..u64::MAX);
-        for sample in self.snapshot.samples_in(thread, &self.time) {
-            let weight = match sample.state {
-                _ if is_all_time => sample.weight_ns,
-                ThreadState::Running => sample.weight_ns * u64::from(self.time.contains(&sample.time_us)),
-                _ => self.overlap(sample.time_us, sample.weight_ns),
-            };
-            if weight > 0 && self.keeps_sample(sample) {
-                visit(sample, weight);
+    /// Passes on a thread's samples of any activity, each with the part of its weight that is selected,
+    /// which may be 0. There are millions, so nothing here branches on a sample.
+    #[inline(always)]
+    pub(crate) fn weigh_samples(&self, thread: usize, mut visit: impl FnMut(&'a Sample, u64)) {
+        let (samples, longest_us) =
+            (self.snapshot.samples_in(thread, &self.time), self.snapshot.longest_us[thread]);
+        let first_inside = samples.partition_point(|sample| sample.time_us < self.time.start);
+        let (before, rest) = samples.split_at(first_inside);
+        let (inside, after) = rest.split_at(
+            rest.partition_point(|sample| sample.time_us.saturating_add(longest_us) < self.time.end),
+        );
+        let clipped = |sample: &Sample| match sample.state {
+            ThreadState::Running => sample.weight_ns * u64::from(self.time.contains(&sample.time_us)),
+            _ => self.overlap(sample.time_us, sample.weight_ns),
+        };
+        for (samples, is_inside) in [(before, false), (inside, true), (after, false)] {
+            for sample in samples {
+                let weight = if is_inside { sample.weight_ns } else { clipped(sample) };
+                visit(sample, weight * u64::from(self.keeps_sample(sample)));
             }
         }
     }
 
-    /// The same for each selected thread in turn.
+    /// Passes on each selected sample of any activity, thread by thread, with its selected weight.
     pub(crate) fn for_each_sample(&self, mut visit: impl FnMut(&'a Sample, u64)) {
-        self.selected_threads().into_iter().for_each(|thread| self.for_each_sample_of(thread, &mut visit));
-    }
-
-    /// Adds each sample to the one of `len` sums that `slot` picks, on several CPUs if there are many.
-    pub(crate) fn sum_by(&self, len: usize, slot: impl Fn(&Sample) -> Option<usize> + Sync) -> Vec<Sum> {
-        const SAMPLES_FOR_A_CPU: usize = 500_000;
-        const MAX_CPUS: usize = 8;
-        let (threads, next) = (self.selected_threads(), std::sync::atomic::AtomicUsize::new(0));
-        let work = |_| {
-            let mut sums = vec![Sum::default(); len];
-            while let Some(&thread) = threads.get(next.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) {
-                self.for_each_sample_of(thread, |sample, weight| {
-                    slot(sample).into_iter().for_each(|slot| sums[slot].add(Sum { count: 1, weight }))
-                });
-            }
-            sums
-        };
-        let merge = |mut left: Vec<Sum>, right: Vec<Sum>| {
-            left.iter_mut().zip(right).for_each(|(left, right)| left.add(right));
-            left
-        };
-        match threads.iter().map(|&thread| self.snapshot.samples_in(thread, &self.time).len()).sum::<usize>()
-            / SAMPLES_FOR_A_CPU
-        {
-            0 => work(0),
-            parts => (0..(parts + 1).min(MAX_CPUS).min(rayon::current_num_threads()))
-                .into_par_iter()
-                .map(work)
-                .reduce_with(merge)
-                .unwrap_or_default(),
+        for thread in self.selected_threads() {
+            self.weigh_samples(thread, |sample, weight| {
+                if weight > 0 {
+                    visit(sample, weight);
+                }
+            });
         }
     }
 

@@ -36,11 +36,12 @@ pub struct Snapshot {
     /// Those of each thread, in order of time.
     pub(crate) samples: Vec<Vec<Sample>>,
     /// The longest sample of each thread, in microseconds.
-    longest_us: Vec<u64>,
+    pub(crate) longest_us: Vec<u64>,
     /// With [`Detail::Totals`], how many samples of the CPU each stack had.
     pub(crate) running_counts: FxHashMap<StackId, u64>,
     /// By kind, then by time.
     events: Vec<Event>,
+    pub(crate) merged: OnceLock<Option<Vec<(Sample, u64)>>>,
     user_methods: OnceLock<Vec<Option<MethodId>>>,
 }
 
@@ -67,6 +68,10 @@ impl Store {
             }
             let own = &mut self.samples[sample.thread.index()];
             if detail == Detail::All {
+                // Memory that is reserved costs nothing until it is used, and each move costs a copy.
+                if own.len() == own.capacity() {
+                    own.reserve(3 * own.len());
+                }
                 own.push(sample);
                 continue;
             }
@@ -127,12 +132,16 @@ impl Snapshot {
             longest_us,
             running_counts,
             events,
+            merged: OnceLock::new(),
             user_methods,
         })
     }
 
     /// A thread's samples that may reach into a stretch of time, which is in microseconds.
     pub(crate) fn samples_in(&self, thread: usize, time: &Range<u64>) -> &[Sample] {
+        if *time == (0..u64::MAX) {
+            return &self.samples[thread];
+        }
         let (samples, earliest) = (&self.samples[thread], time.start.saturating_sub(self.longest_us[thread]));
         let samples = &samples[..samples.partition_point(|sample| sample.time_us < time.end)];
         &samples[samples.partition_point(|sample| sample.time_us < earliest)..]

@@ -157,11 +157,12 @@ impl Subsystems {
     }
 
     pub(crate) fn of_sample(&self, sample: &Sample) -> u16 {
-        match Activity::of(sample) {
-            Activity::Gc => GC,
-            Activity::Lock => LOCKS,
-            _ => self.of_stack(sample.stack),
-        }
+        let (activity, by_stack) = (Activity::of(sample), self.of_stack(sample.stack));
+        std::hint::select_unpredictable(
+            activity == Activity::Gc,
+            GC,
+            std::hint::select_unpredictable(activity == Activity::Lock, LOCKS, by_stack),
+        )
     }
 
     /// Each subsystem that has weight in a selection, the heaviest first.
@@ -172,10 +173,9 @@ impl Subsystems {
                 .weighted_events(measure)
                 .for_each(|(_, stack, weight)| sums[usize::from(self.of_stack(stack))] += weight);
         } else {
-            let slot = |sample: &Sample| {
-                selection.counts(sample, measure).then(|| usize::from(self.of_sample(sample)))
-            };
-            sums = selection.sum_by(sums.len(), slot).into_iter().map(|sum| sum.weight).collect();
+            let slot =
+                |sample: &Sample| (usize::from(self.of_sample(sample)), selection.counts(sample, measure));
+            sums = selection.sum_by_stack(sums.len(), slot).into_iter().map(|sum| sum.weight).collect();
         }
         let mut weights =
             Vec::from_iter(self.names.iter().map(String::as_str).zip(sums).filter(|(_, weight)| *weight > 0));

@@ -119,3 +119,36 @@ proptest! {
         prop_assert_eq!(BTreeSet::from_iter(folded(&paths, &Filters::default()).lines().map(String::from)), expected);
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+    /// With this many samples for so few stacks, a selection of the whole recording takes the short cut.
+    #[test]
+    fn parts_of_a_recording_add_up_to_the_whole(paths in prop::collection::vec("a(>[bc])?", 200..300), cut in 1..199u64) {
+        let weights = |filters: Filters| {
+            BTreeMap::from_iter(profile(&paths, &filters).stacks.iter().map(|weighted| (weighted.stack, [weighted.samples, weighted.weight])))
+        };
+        let cut = Some(Duration::from_secs(cut));
+        let mut parts = weights(Filters { to: cut, ..Filters::default() });
+        for (stack, [samples, weight]) in weights(Filters { from: cut, ..Filters::default() }) {
+            let sums = parts.entry(stack).or_default();
+            *sums = [sums[0] + samples, sums[1] + weight];
+        }
+        prop_assert_eq!(parts, weights(Filters::default()));
+    }
+
+    #[test]
+    fn folds_keep_the_total_and_neighbours_count_a_path_once(paths in prop::collection::vec("A\\.a(>(A\\.[ab]|System\\.c)){0,7}", 1..20)) {
+        let profile = profile(&paths, &Filters::default());
+        for (folds_framework, folds_recursion) in [(true, false), (false, true), (true, true)] {
+            let tree = CallTree::shaped(&profile, &Shape { folds_framework, folds_recursion, focus: None });
+            prop_assert_eq!(tree.total(), profile.total());
+        }
+        let methods = &profile.snapshot.methods;
+        for (callee, weight) in Neighbours::of(methods.find("A.a").unwrap(), &CallTree::new(&profile)).callees {
+            let call = format!("A.a>{}", methods[callee].name);
+            prop_assert_eq!(weight / 1_000_000, paths.iter().filter(|path| path.contains(&call)).count() as u64);
+        }
+    }
+}

@@ -82,6 +82,9 @@ impl Builder<'_> {
         );
         let is_skipped = match shape.focus {
             Some(focus) if parent == ABOVE_ROOTS => method != focus,
+            _ if shape.folds_framework && called.kind == FunctionKind::Continuation => {
+                parent == ABOVE_ROOTS || self.nodes[parent as usize].1.method == method
+            }
             _ if shape.folds_framework => !called.is_user_code && !is_marker,
             _ => {
                 parent != ABOVE_ROOTS

@@ -45,6 +45,12 @@ impl ThreadKind {
 pub struct Times([u64; ACTIVITIES]);
 
 impl Times {
+    /// Of all the threads of a selection, whichever activities its filters show.
+    pub fn of(selection: &Selection) -> Self {
+        let sums = selection.sum_by_stack(ACTIVITIES, |sample| (Activity::of(sample) as usize, true));
+        Self(std::array::from_fn(|activity| sums[activity].weight))
+    }
+
     /// The time in the activities that pass `test`.
     pub fn sum(&self, test: impl Fn(Activity) -> bool) -> u64 {
         <Activity as crate::Named>::all()
@@ -74,8 +80,9 @@ impl WallTime {
     /// Adds up a selection.
     pub fn of(selection: &Selection) -> Self {
         let slots = selection.snapshot.tables.threads.len() * ACTIVITIES;
-        let sums = selection
-            .sum_by(slots, |sample| Some(sample.thread.index() * ACTIVITIES + Activity::of(sample) as usize));
+        let sums = selection.sum_by(slots, |sample| {
+            (sample.thread.index() * ACTIVITIES + Activity::of(sample) as usize, true)
+        });
         let threads = Vec::from_iter(
             sums.as_chunks::<ACTIVITIES>().0.iter().map(|sums| Times(sums.map(|sum| sum.weight))),
         );

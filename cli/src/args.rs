@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use clrscope_analysis::{Basis, Shape, Table};
+use clrscope_analysis::{Basis, MethodId, Shape, Table};
 use clrscope_snapshot::EventGroup;
 
 use crate::filter_args::{FilterArgs, duration, named};
@@ -186,10 +186,10 @@ enum Fold {
 
 impl Folds {
     /// Recursion is folded only in a tree that is shown as one.
-    pub fn shape(&self, is_shown: bool) -> Shape {
+    pub fn shape(&self, is_shown: bool, focus: Option<MethodId>) -> Shape {
         let [folds_framework, folds_recursion] =
             [Fold::Framework, Fold::Recursion].map(|fold| self.fold.contains(&fold));
-        Shape { folds_framework, folds_recursion: folds_recursion && is_shown, focus: None }
+        Shape { folds_framework, folds_recursion: folds_recursion && is_shown, focus }
     }
 }
 

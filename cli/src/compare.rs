@@ -111,7 +111,9 @@ pub fn run(args: &Compare) -> Result<()> {
     let (before, after) =
         (load::snapshot(&args.before, &args.symbols)?, load::snapshot(&args.after, &args.symbols)?);
     let selected = [load::select(&before, &args.filters)?, load::select(&after, &args.filters)?];
-    let trees = selected.each_ref().map(|(_, profile)| CallTree::shaped(profile, &args.folds.shape(false)));
+    let trees = selected.each_ref().map(|(_, profile)| {
+        CallTree::shaped(profile, &args.folds.shape(false, args.filters.focus_in(profile.snapshot)))
+    });
     let [before, after] = [0, 1].map(|index| Side {
         selection: &selected[index].0,
         profile: &selected[index].1,

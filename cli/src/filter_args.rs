@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use clrscope_analysis::{Activity, Filters, Measure, Named, SubsystemRule};
+use clrscope_analysis::{Activity, Filters, Measure, MethodId, Named, Snapshot, SubsystemRule};
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
@@ -42,6 +42,9 @@ pub struct FilterArgs {
     /// Keep the stacks that pass through this namespace or type
     #[arg(long, value_name = "PREFIX")]
     pub namespace: Option<String>,
+    /// Keep the stacks that pass through the method of this very name, and start them there
+    #[arg(long, value_name = "NAME")]
+    pub focus: Option<String>,
     /// Leave out the stacks that pass through a matching method
     #[arg(long, value_name = "GLOB")]
     pub hide: Vec<String>,
@@ -54,6 +57,10 @@ pub struct FilterArgs {
 }
 
 impl FilterArgs {
+    pub fn focus_in(&self, snapshot: &Snapshot) -> Option<MethodId> {
+        snapshot.methods.find(self.focus.as_deref()?).filter(|&method| method != snapshot.methods.framework())
+    }
+
     pub fn filters(&self) -> Filters {
         Filters {
             from: self.from,
@@ -66,6 +73,7 @@ impl FilterArgs {
             name: self.name.clone(),
             method: self.method.clone(),
             namespace: self.namespace.clone(),
+            focus: self.focus.clone(),
             hidden: self.hide.clone(),
             subsystem: self.subsystem.clone(),
             subsystem_rules: self.define.clone(),

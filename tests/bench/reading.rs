@@ -83,22 +83,18 @@ fn write_timeline(path: &Path, samples: u64) {
         stacks.push(writer.stack(Some(parent), frames[random(frames.len())]));
     }
     for index in 0..samples {
-        let (time_us, limit) = (index / u64::from(THREADS) * 6000, random(STACKS));
-        let (state, weight_ns) = if random(4) == 0 {
-            (ThreadState::Running, 1_000_000)
-        } else {
-            (ThreadState::Waiting, 1000 * (1000 + random(5000) as u64))
-        };
-        let reason = if state == ThreadState::Waiting {
-            WaitReason::try_from(random(10) as i32).unwrap()
-        } else {
-            WaitReason::Other
-        };
-        writer.sample(Sample {
-            state,
+        // The nth stack has a share of 1/n, and as in a real program a stack runs or waits for one reason.
+        let stack = stacks
+            [((STACKS as f64).powf(random(1 << 30) as f64 / f64::from(1 << 30)) as usize).min(STACKS - 1)];
+        let (time_us, thread) = (index / u64::from(THREADS) * 6000, ThreadId(index as u32 % THREADS));
+        let running = Sample::running(time_us, thread, stack, 1_000_000);
+        let waiting = |reason| Sample {
+            state: ThreadState::Waiting,
             reason,
-            ..Sample::running(time_us, ThreadId(index as u32 % THREADS), stacks[random(limit)], weight_ns)
-        });
+            weight_ns: 1000 * (1000 + random(5000) as u64),
+            ..running
+        };
+        writer.sample(WaitReason::try_from(stack.0.cast_signed() % 14).map_or(running, waiting));
         if writer.is_full() {
             writer.flush(time_us).unwrap();
         }

@@ -58,7 +58,14 @@ function Shell({ about }: { about: About }) {
   const help = useRef<HTMLDialogElement>(null);
   const [view, views] = [current().get("view"), mainViews(about)];
   const tables = about.tables.filter((table) => !MINOR_TABLES.includes(table.name));
-  const open = (name: string) => ({ view: name, of: null, search: null, name: null });
+  // One table's names mean nothing in another.
+  const isTable = (name: string) => tables.some((table) => table.name === name);
+  const open = (name: string) => ({
+    view: name,
+    of: null,
+    search: null,
+    name: isTable(name) && name !== view ? null : current().get("name"),
+  });
   const step = (by: number) => {
     const all = [...views, ...tables];
     const next = all.at((all.findIndex((known) => known.name === view) + by) % all.length);

@@ -39,7 +39,7 @@ export function difference({ before, after, significant }: Change, unit: Unit): 
 
 /** Splits a name into its namespace, and its type and method, which say the most. */
 export function splitName(name: string): [string, string] {
-  if (name.startsWith("[")) return ["", name];
+  if (name.startsWith("[") || name.endsWith("[kernel]")) return ["", name];
   const dots: number[] = [];
   let depth = 0;
   for (let index = 0; index < name.length && name[index] !== "("; index++) {

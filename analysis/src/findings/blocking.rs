@@ -25,9 +25,7 @@ fn on_pool_threads(selection: &Selection, keep: impl Fn(&Sample) -> bool + Sync)
     let is_pool = Vec::from_iter(
         tables.threads.iter().map(|thread| ThreadKind::of(thread, tables) == ThreadKind::Pool),
     );
-    tables
-        .info
-        .is_timeline
+    (tables.info.is_timeline && is_pool.contains(&true))
         .then(|| Weights::of_samples(selection, |sample| is_pool[sample.thread.index()] && keep(sample)))
 }
 

@@ -44,9 +44,8 @@ struct Weights(Vec<u64>);
 
 impl Weights {
     fn of_samples(selection: &Selection, keep: impl Fn(&Sample) -> bool + Sync) -> Self {
-        let sums = selection.sum_by(selection.snapshot.tables.stacks.len(), |sample| {
-            keep(sample).then_some(sample.stack.index())
-        });
+        let sums = selection
+            .sum_by(selection.snapshot.tables.stacks.len(), |sample| (sample.stack.index(), keep(sample)));
         Self(sums.into_iter().map(|sum| sum.weight).collect())
     }
 

@@ -135,7 +135,12 @@ pub fn write(
             let (own, total) = (value(node.own), value(node.total));
             json!({ "name": methods[node.method].name, "depth": node.depth, "self": own, "total": total, "inlined": node.is_inlined })
         };
-        report["tree"] = CallTree::shaped(profile, &args.folds.shape(true)).nodes.iter().map(node).collect();
+        report["tree"] =
+            CallTree::shaped(profile, &args.folds.shape(true, args.input.filters.focus_in(profile.snapshot)))
+                .nodes
+                .iter()
+                .map(node)
+                .collect();
     }
     if let Some(files) = lines {
         let lines = files.iter().flat_map(|times| {

@@ -39,7 +39,10 @@ pub fn run(args: &Report) -> Result<()> {
         .iter()
         .try_for_each(|table| require(group_of(table.kind()), &snapshot.tables))
         .map_err(Error::msg)?;
-    let tree = CallTree::shaped(&profile, &args.folds.shape(args.tree && !args.json));
+    let tree = CallTree::shaped(
+        &profile,
+        &args.folds.shape(args.tree && !args.json, args.input.filters.focus_in(&snapshot)),
+    );
     output::print(|out| {
         if args.json {
             return json::write(out, &selection, &profile, &tree, args, lines.as_deref());

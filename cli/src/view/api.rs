@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use clrscope_analysis::{
-    Activity, Measure, Named, Quality, Row, Subsystems, Summary, Table, Unit, Vitals, WallTime, accuracy_of,
+    Activity, Measure, Named, Quality, Row, Subsystems, Summary, Table, Times, Unit, Vitals, accuracy_of,
     findings, group_of, printable,
 };
 use clrscope_snapshot::Ending;
@@ -66,7 +66,7 @@ fn overview(query: &Query) -> Result<Value> {
     let subsystems = Subsystems::new(profile.snapshot, &query.args.define);
     let weights = subsystems.weights(selection, profile.measure);
     let (wall, quality) =
-        (profile.snapshot.tables.info.is_timeline.then(|| WallTime::of(selection).all), Quality::of(profile));
+        (profile.snapshot.tables.info.is_timeline.then(|| Times::of(selection)), Quality::of(profile));
     let states = wall
         .iter()
         .flat_map(|wall| Activity::all().map(|activity| (activity, wall[activity])))

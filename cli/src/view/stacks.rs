@@ -52,21 +52,17 @@ impl Analysed {
 }
 
 pub fn analysed(query: &Query, side: usize) -> Result<Arc<Analysed>> {
-    let (folds, focus) = (query.text("fold").unwrap_or_default(), query.text("focus"));
+    let folds = query.text("fold").unwrap_or_default();
     let (folds_framework, folds_recursion) =
         (folds.contains("framework"), folds.contains("recursion") && query.question == "tree");
-    query.viewed.trees.get(
-        format!("{:?}", (side, &query.flags, folds_framework, folds_recursion, focus)),
-        || {
-            let snapshot = &query.viewed.snapshots[side].1;
-            let (selection, profile) = load::select(snapshot, &query.args)?;
-            let profile = profile.with_awaits(&selection);
-            // A method that this snapshot lacks is in no stack.
-            let focus = focus.map(|name| snapshot.methods.find(name).unwrap_or(MethodId::MAX));
-            let shape = Shape { folds_framework, folds_recursion, focus };
-            Ok(Analysed { tree: CallTree::shaped(&profile, &shape), selection, profile })
-        },
-    )
+    query.viewed.trees.get(format!("{:?}", (side, &query.flags, folds_framework, folds_recursion)), || {
+        let snapshot = &query.viewed.snapshots[side].1;
+        let (selection, profile) = load::select(snapshot, &query.args)?;
+        let profile = profile.with_awaits(&selection);
+        let focus = query.args.focus_in(snapshot);
+        let shape = Shape { folds_framework, folds_recursion, focus };
+        Ok(Analysed { tree: CallTree::shaped(&profile, &shape), selection, profile })
+    })
 }
 
 fn search_matcher(query: &Query) -> impl Fn(&str) -> bool {
