@@ -12,7 +12,12 @@ use super::*;
 /// One sample of 1 ms for each path, a second apart, on two threads in turn. A frame is `Name(parameters)`.
 fn snapshot(paths: &[impl AsRef<str>]) -> Snapshot {
     let mut writer = Writer::new(Vec::new(), Info::default()).unwrap();
-    writer.process(Process { pid: 7, name: "<b>".into(), ..Process::default() });
+    writer.process(Process {
+        pid: 7,
+        name: "<b>".into(),
+        container: "0123456789ab".into(),
+        ..Process::default()
+    });
     for (id, name) in [(0, "Even"), (1, "Odd")] {
         writer.thread(Thread { id, process: 0, tid: 10 + id, name: name.into() });
     }
@@ -78,6 +83,10 @@ fn filters_intersect() {
     );
     assert_eq!(kept_ms(Filters { process: some("7"), threads: vec!["10".into()], ..Filters::default() }), 2);
     assert_eq!(kept_ms(Filters { process: some("Other"), ..Filters::default() }), 0);
+    for (id, kept) in [("0123", 4), ("0123456789ABCDEF", 4), ("0124", 0)] {
+        assert_eq!(kept_ms(Filters { container: some(id), ..Filters::default() }), kept);
+    }
+    assert_eq!(kept_ms(Filters { hidden: vec!["=Orders.Save".into()], ..Filters::default() }), 3);
     let (from, to) = (Some(Duration::from_secs(1)), Some(Duration::from_secs(3)));
     assert_eq!(kept_ms(Filters { from, to, ..Filters::default() }), 2);
 }
@@ -151,4 +160,19 @@ proptest! {
             prop_assert_eq!(weight / 1_000_000, paths.iter().filter(|path| path.contains(&call)).count() as u64);
         }
     }
+}
+
+#[test]
+fn time_goes_to_the_subsystem_that_the_application_called() {
+    let paths = [
+        "System.Net.Sockets.Engine.Run>App.Api.Get>System.Text.Json.Serializer.Write>System.Reflection.Field.Get",
+        "App.Api.Get>Microsoft.Data.SqlClient.Command.Run>System.Net.Sockets.Socket.Receive",
+        "App.Api.Get>System.Linq.Enumerable.Where>App.Billing.Tax.Rate>System.String.Concat",
+        "App.Api.Get>System.Linq.Enumerable.Where>[lib: GC]",
+        "App.Api.Get>System.String.Concat",
+    ];
+    let snapshot = snapshot(&paths);
+    let subsystems = Subsystems::new(&snapshot, &["Billing = app.billing".parse().unwrap()]);
+    let weights = subsystems.weights(&Selection::new(&snapshot, &Filters::default()).unwrap(), Measure::Cpu);
+    assert_eq!(weights, ["User code", "GC", "SQL", "JSON", "Billing"].map(|name| (name, 1_000_000)));
 }

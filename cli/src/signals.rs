@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clrscope_collector::Stopper;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
@@ -15,14 +15,17 @@ pub fn stop_on_signal(stopper: &Stopper, child: Option<u32>) -> Result<()> {
     let mut signals = SignalsInfo::<WithOrigin>::new(
         [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup).then_some(SIGHUP)),
     )?;
-    let (stopper, child) = (stopper.clone(), child.and_then(|child| Pid::from_raw(child.cast_signed())));
+    // A handle, since we may outlive the child, and its pid may then be a stranger's.
+    let child =
+        child.and_then(|child| pidfd_open(Pid::from_raw(child.cast_signed())?, PidfdFlags::empty()).ok());
+    let stopper = stopper.clone();
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         let mut first = None;
         for origin in signals.forever() {
             stopper.stop();
-            match child.zip(Signal::from_named_raw(origin.signal)) {
+            match child.as_ref().zip(Signal::from_named_raw(origin.signal)) {
                 // The terminal's own signals have no sender, and reach the child without us.
-                Some((child, signal)) if origin.process.is_some() => drop(kill_process(child, signal)),
+                Some((child, signal)) if origin.process.is_some() => drop(pidfd_send_signal(child, signal)),
                 Some(_) => {}
                 // Tools such as `timeout` and `sudo` deliver one signal twice. A later one means
                 // that the user will not wait, and what was written so far still opens.

@@ -55,6 +55,8 @@ pub enum TimelineEvent {
     SuspendBegin {
         is_for_gc: bool,
     },
+    SuspendEnd,
+    RestartBegin,
     RestartEnd,
     CompileStart {
         method: u64,
@@ -141,6 +143,8 @@ fn runtime_event(id: u32, mut fields: Cursor) -> Option<TimelineEvent> {
                 fields.take(30).and(fields.u64()).unwrap_or(0),
             ])
         }
+        7 => TimelineEvent::RestartBegin,
+        8 => TimelineEvent::SuspendEnd,
         9 => TimelineEvent::SuspendBegin { is_for_gc: matches!(fields.u32()?, 1 | 6) },
         10 => {
             let (bytes, _type) = (fields.take(10).and(fields.u64())?, fields.u64()?);

@@ -21,8 +21,8 @@ fn a_duration_ends_it_with_the_top_methods_and_what_to_run_next() {
     let messages = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(stdout(output).contains("Split.Sixty"));
     let advice: Vec<_> = messages.lines().filter_map(|line| line.strip_prefix("  clrscope ")).collect();
-    assert_eq!(advice.len(), 2, "{messages}");
-    for line in advice {
+    assert!(advice.len() == 3 && advice[0].starts_with("view "), "{messages}");
+    for line in &advice[1..] {
         stdout(CLRSCOPE.command(&Vec::from_iter(line.split(' '))).current_dir(&folder).output().unwrap());
     }
     let graph = folder

@@ -103,7 +103,7 @@ fn pdbs_can_be_added_later_but_only_from_the_same_build() {
     );
     assert_line_split(&snapshot, &["--symbols", SCENARIOS.parent().unwrap().to_str().unwrap()]);
 
-    let other = clrscope_testkit::programs::build("Demo", 6).unwrap().with_extension("pdb");
+    let other = clrscope_testkit::programs::build("Timeline", 6).unwrap().with_extension("pdb");
     std::fs::copy(other, snapshot.folder.path().join("SCENARIOS.pdb")).unwrap();
     let messages = stderr(
         &snapshot,

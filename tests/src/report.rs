@@ -93,9 +93,12 @@ impl Stacks {
         self.0.iter().map(|(_, weight)| weight).sum()
     }
 
-    /// The same as a percentage of all time.
+    /// The same as a percentage of all time but the background compiler's, which varies from run to run.
     pub fn percent(&self, frames: &str) -> f64 {
-        100.0 * self.time(frames) / self.total()
+        let is_compiler = |path: &str| path.split(';').take(5).any(|frame| frame == "[libclrjit.so: JIT]");
+        let compiling: f64 =
+            self.0.iter().filter(|(path, _)| is_compiler(path)).map(|(_, weight)| weight).sum();
+        100.0 * self.time(frames) / (self.total() - compiling)
     }
 
     /// Some paths, for a failure message.

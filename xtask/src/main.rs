@@ -39,6 +39,9 @@ enum Task {
     },
 }
 
+/// These tests measure time, and would take it from one another.
+const ONE_AT_A_TIME: [&str; 2] = ["--", "--test-threads=1"];
+
 fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
@@ -92,11 +95,9 @@ fn test(full: bool, filter: Option<&str>) -> Result<()> {
     install_dotnet()?;
     install_viewer_tools()?;
     run(cargo(&["test", "--workspace", "--lib"]).args(filter))?;
-    run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter))?;
+    run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter).args(ONE_AT_A_TIME))?;
     if full {
-        run(cargo_as_root(&["test", "--release", "--test", "soak"])
-            .args(filter)
-            .args(["--", "--test-threads=1"]))?;
+        run(cargo_as_root(&["test", "--release", "--test", "soak"]).args(filter).args(ONE_AT_A_TIME))?;
     }
     Ok(())
 }

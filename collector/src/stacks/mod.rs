@@ -118,7 +118,8 @@ impl Stacks {
             follows_async.then(|| cues::resumed_frames(&self.frames, |&frame| sites.cue(frame))).flatten();
         let resumed = resumed.map(|len| self.frames[..len].iter().rev().copied().collect());
         if let Some(cause) = fault {
-            writer.lost(cause, 1);
+            // A site's stack may never be used, and is marked where it is.
+            writer.lost(cause, sample.site.is_none().into());
             let marker = match cause {
                 Loss::Uncertain => Name::new("[uncertain]", FunctionKind::Uncertain),
                 _ => Name::new("[truncated]", FunctionKind::Truncated),

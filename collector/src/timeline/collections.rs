@@ -44,6 +44,10 @@ pub struct Collections {
     last_ended: u32,
     /// When each thread asked for a pause. One may ask while another's goes on.
     requests: FxHashMap<u32, u64>,
+    /// The pause that goes on. A background collection's first is ended by another thread than began it.
+    pause: Option<Origin>,
+    /// The thread that is ending it. It reports that late, perhaps when the next pause has begun.
+    restarter: Option<u32>,
     pauses: VecDeque<(u64, u64)>,
 }
 
@@ -72,44 +76,61 @@ impl Collections {
             .iter_mut()
             .filter(|open| open.number == self.last_ended)
             .for_each(|open| open.sizes = Some(sizes));
-        // A blocking collection's pause is not over yet.
-        let is_done = |open: &mut Collection| open.is_background && open.sizes.is_some();
-        self.open.extract_if(.., is_done).for_each(|done| done.write(0, output));
+        // The runtime may do a background collection inside its first pause after all.
+        if self.pause.is_none() {
+            self.write_finished(output);
+        }
     }
 
-    pub fn suspend(&mut self, origin: Origin) {
+    fn write_finished(&mut self, output: &mut Output<impl Write>) {
+        self.open.extract_if(.., |open| open.sizes.is_some()).for_each(|done| done.write(0, output));
+    }
+
+    pub fn request_pause(&mut self, origin: Origin) {
         self.requests.insert(origin.thread, origin.time);
     }
 
-    pub fn restart(&mut self, origin: Origin, output: &mut Output<impl Write>) {
-        let Some(requested) = self.requests.remove(&origin.thread) else { return };
-        let (start, end) = (requested.max(self.pauses.back().map_or(0, |pause| pause.1)), origin.time);
+    /// A thread has stopped all others, for the collector or for something else.
+    pub fn suspended(&mut self, origin: Origin, output: &mut Output<impl Write>) {
+        let requested = self.requests.remove(&origin.thread);
+        self.end_pause(origin.time, output);
+        let last_end = self.pauses.back().map_or(0, |pause| pause.1);
+        self.pause = requested.map(|requested| Origin { time: requested.max(last_end), ..origin });
+    }
+
+    pub fn restarting(&mut self, origin: Origin) {
+        self.restarter = Some(origin.thread);
+    }
+
+    pub fn restarted(&mut self, origin: Origin, output: &mut Output<impl Write>) {
+        if self.restarter == Some(origin.thread) {
+            self.end_pause(origin.time, output);
+        }
+    }
+
+    fn end_pause(&mut self, end: u64, output: &mut Output<impl Write>) {
+        self.restarter = None;
+        let Some(origin @ Origin { time: start, .. }) = self.pause.take() else { return };
         self.pauses.drain(..self.pauses.len().saturating_sub(REMEMBERED_PAUSES));
         self.pauses.push_back((start, end));
         let cause = self.open.last_mut().map(|cause| {
             cause.paused_ns += end.saturating_sub(start);
             cause.generation
         });
-        output.write(EventKind::GcPause, Origin { time: start, ..origin }, end, "", |event, _| {
-            event.code = cause.unwrap_or(2)
-        });
-        self.open
-            .extract_if(.., |open| open.end.is_some() && !open.is_background)
-            .for_each(|done| done.write(0, output));
+        output.write(EventKind::GcPause, origin, end, "", |event, _| event.code = cause.unwrap_or(2));
+        self.write_finished(output);
     }
 
     /// How much of a span of time lies in pauses.
     pub fn paused_ns(&self, start: u64, end: u64) -> u64 {
         let over = self.pauses.range(self.pauses.partition_point(|pause| pause.1 < start)..);
-        let going_on = self.requests.values().min().map(|&requested| (requested, end));
+        let going_on = self.pause.map(|pause| (pause.time, end));
         let pauses = over.copied().take_while(|pause| pause.0 < end).chain(going_on);
         pauses.map(|pause| pause.1.min(end).saturating_sub(pause.0.max(start))).sum()
     }
 
     pub fn finish(&mut self, end: u64, output: &mut Output<impl Write>) {
-        for (thread, _) in self.requests.clone() {
-            self.restart(Origin { time: end, thread, context: 0, stack: None }, output);
-        }
+        self.end_pause(end, output);
         self.open.drain(..).for_each(|open| open.write(end, output));
     }
 }
@@ -123,7 +144,8 @@ impl Collection {
             self.end.unwrap_or(recording_end),
             reason,
             |event, writer| {
-                event.tag = writer.text(if self.is_background { "background" } else { "blocking" });
+                let ran_beside_program = self.is_background && self.paused_ns < event.duration_ns;
+                event.tag = writer.text(if ran_beside_program { "background" } else { "blocking" });
                 (event.code, event.amount, event.unfinished) =
                     (self.generation, self.paused_ns, self.end.is_none());
                 event.sizes.extend(self.sizes.iter().flatten());

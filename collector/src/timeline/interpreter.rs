@@ -88,8 +88,10 @@ impl Interpreter {
             }
             TimelineEvent::GcEnd { number } => self.collections.end(number, time),
             TimelineEvent::HeapSizes(sizes) => self.collections.set_sizes(sizes, output),
-            TimelineEvent::SuspendBegin { is_for_gc: true } => self.collections.suspend(origin),
-            TimelineEvent::RestartEnd => self.collections.restart(origin, output),
+            TimelineEvent::SuspendBegin { is_for_gc: true } => self.collections.request_pause(origin),
+            TimelineEvent::SuspendEnd => self.collections.suspended(origin, output),
+            TimelineEvent::RestartBegin => self.collections.restarting(origin),
+            TimelineEvent::RestartEnd => self.collections.restarted(origin, output),
             TimelineEvent::CompileStart { method } => _ = self.compilations.insert((thread, method), origin),
             TimelineEvent::Code(CodeEvent::MethodLoad(method)) => {
                 let Some(start) = self.compilations.remove(&(thread, method.id)) else { return };

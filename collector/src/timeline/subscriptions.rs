@@ -50,7 +50,7 @@ pub fn plan(options: &TimelineOptions, major: u32) -> Vec<Subscription> {
     let flow_keywords = if options.has(Http) { 0x20 | 0x80 | 0x4_0000 } else { 0x20 };
     let wanted: [(&[EventGroup], _, _); 10] = [
         (&[Exceptions], runtime(0x8000, ERROR, &[80]), true),
-        (&[Gc], runtime(0x1, INFORMATIONAL, &[1, 2, 3, 4, 9]), false),
+        (&[Gc], runtime(0x1, INFORMATIONAL, &[1, 2, 3, 4, 7, 8, 9]), false),
         (&[Locks], runtime(0x4000, INFORMATIONAL, &[81, 91]), true),
         (&[Jit], runtime(JIT_KEYWORD, VERBOSE, &[143, 145]), false),
         (&[ThreadPool], runtime(0x1_0000, INFORMATIONAL, &[55]), false),

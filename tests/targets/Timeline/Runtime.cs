@@ -9,6 +9,9 @@ static class Runtime
 
     static double PausedMilliseconds => ((TimeSpan?)typeof(GC).GetMethod("GetTotalPauseDuration")?.Invoke(null, null))?.TotalMilliseconds ?? 0;
 
+    /// Only a collection that really ran in the background has a second pause.
+    static bool HasRunInBackground => GC.GetGCMemoryInfo(GCKind.Background).PauseDurations[1] > TimeSpan.Zero;
+
     [MethodImpl(NoInlining)]
     static void StandBy()
     {
@@ -28,9 +31,12 @@ static class Runtime
         GC.Collect(0);
         isCollecting = false;
         bystander.Join();
-        GC.Collect(2, GCCollectionMode.Forced, blocking: false);
-        // This one waits for the background collection.
-        GC.Collect();
+        // The runtime may do one of these in the foreground. A blocking collection waits for one that it does not.
+        do
+        {
+            GC.Collect(2, GCCollectionMode.Forced, blocking: false);
+            GC.Collect();
+        } while (!HasRunInBackground);
         Facts.Add("all", GC.CollectionCount(0) - counts[0]);
         Facts.Add("full", GC.CollectionCount(2) - counts[2]);
         Facts.Add("paused", PausedMilliseconds - paused);
