@@ -77,7 +77,11 @@ namespace Orders
 
         public IEnumerable<ulong> Enumerate()
         {
-            yield return Shapes.Burn(seed);
+            // NoInlining does not reach an iterator's MoveNext, but a method with a catch is never inlined.
+            ulong value;
+            try { value = Shapes.Burn(seed); }
+            catch (DivideByZeroException) { value = 0; }
+            yield return value;
         }
 
         public async Task<ulong> SaveAsync()
