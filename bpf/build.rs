@@ -6,7 +6,7 @@ use std::{env, io};
 fn main() {
     println!("cargo::rerun-if-changed=programs");
     println!("cargo::rerun-if-env-changed=CLANG");
-    ["sampler", "timeline"].into_iter().for_each(compile);
+    ["kernel_names", "sampler", "timeline"].into_iter().for_each(compile);
 }
 
 fn compile(name: &str) {

@@ -34,10 +34,12 @@ impl Basis {
         if is_whole_job(before) && is_whole_job(after) { Self::Total } else { Self::Duration }
     }
 
-    fn divisor(self, selection: &Selection) -> Result<f64, String> {
+    fn divisor(self, selection: &Selection, measure: Measure) -> Result<f64, String> {
         let (divisor, lack) = match self {
             Self::Duration => (
-                selection.duration_us() as f64 / 1e6,
+                if measure == Measure::Cpu { selection.duration_us() } else { selection.timeline_us() }
+                    as f64
+                    / 1e6,
                 "no recorded time is selected in one snapshot. Check --from and --to, or use --per total",
             ),
             Self::Request => (
@@ -124,7 +126,7 @@ impl<'a> Comparison<'a> {
                 }
             };
             let unit = if profile.unit == Unit::Time { 1e-6 } else { 1.0 };
-            Ok::<_, String>((unit / basis.divisor(selection)?, grain))
+            Ok::<_, String>((unit / basis.divisor(selection, profile.measure)?, grain))
         };
         Ok(Self { scales: [scale(&before)?, scale(&after)?], sides: [before, after] })
     }

@@ -19,6 +19,10 @@ pub struct Filters {
     pub process: Option<String>,
     /// The start of a container's id.
     pub container: Option<String>,
+    /// A glob for a pod's uid, name, or `NAMESPACE/NAME`.
+    pub pod: Option<String>,
+    /// A glob for a systemd unit, which may leave out `.service`.
+    pub unit: Option<String>,
     /// Thread ids, or globs for threads' names. None keeps all.
     pub threads: Vec<String>,
     /// None keeps all but idle time.
@@ -68,7 +72,17 @@ pub(crate) fn is_in_namespace(name: &str, namespace: &str) -> bool {
         .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(namespace) && rest.starts_with(['.', '<']))
 }
 
+fn is_any(names: &[&str], test: &Option<impl Fn(&str) -> bool>) -> bool {
+    test.as_ref().is_none_or(|test| names.iter().any(|name| !name.is_empty() && test(name)))
+}
+
 impl Filters {
+    /// Only those that choose processes.
+    pub fn of_processes(&self) -> Self {
+        let Self { process, container, pod, unit, .. } = self.clone();
+        Self { process, container, pod, unit, ..Self::default() }
+    }
+
     /// Whether any filter is set.
     pub fn is_set(&self) -> bool {
         *self != Self { subsystem_rules: self.subsystem_rules.clone(), ..Self::default() }
@@ -76,18 +90,30 @@ impl Filters {
 
     pub(crate) fn thread_matcher(&self, tables: &Tables) -> impl Fn(&Thread) -> bool {
         let is_process = self.process.as_deref().map(id_or_name_matcher);
+        let [is_pod, is_unit] = [&self.pod, &self.unit].map(|pattern| pattern.as_deref().map(glob));
         let threads = Vec::from_iter(self.threads.iter().map(|pattern| id_or_name_matcher(pattern)));
         move |thread| {
             let process = &tables.processes[thread.process as usize];
-            // A snapshot holds a container's short id, and the user may give the long one.
+            // Either may be the short form of the id.
             let is_container = |id: &String| {
                 !process.container.is_empty()
                     && id
+                        .rsplit("://")
+                        .next()
+                        .unwrap_or_default()
                         .bytes()
                         .zip(process.container.bytes())
                         .all(|(given, own)| given.eq_ignore_ascii_case(&own))
             };
+            let pods = [
+                &process.pod_uid,
+                &process.pod_name,
+                process.pod_name.rsplit('/').next().unwrap_or_default(),
+            ];
+            let units = [&process.unit, process.unit.trim_end_matches(".service")];
             is_process.as_ref().is_none_or(|matches| matches(process.pid, &process.name))
+                && is_any(&pods, &is_pod)
+                && is_any(&units, &is_unit)
                 && self.container.as_ref().is_none_or(is_container)
                 && (threads.is_empty() || threads.iter().any(|matches| matches(thread.tid, &thread.name)))
         }

@@ -133,9 +133,15 @@ impl<'a> Selection<'a> {
     /// Whether a measure of samples takes in this one, going by its activity.
     #[inline(always)]
     pub(crate) fn counts(&self, sample: &Sample, measure: Measure) -> bool {
-        let is_measured =
-            (measure == Measure::Wall) | ((measure == Measure::Cpu) & (sample.state == ThreadState::Running));
+        let is_measured = ((measure == Measure::Wall) & self.is_in_timeline(sample))
+            | ((measure == Measure::Cpu) & (sample.state == ThreadState::Running));
         self.shows(Activity::of(sample)) & is_measured
+    }
+
+    /// False for the samples before a trigger, where no wait was recorded.
+    #[inline(always)]
+    pub(crate) fn is_in_timeline(&self, sample: &Sample) -> bool {
+        sample.time_us >= self.snapshot.tables.info.lead_in_us
     }
 
     pub(crate) fn keeps_context(&self, context: u32) -> bool {
@@ -234,5 +240,11 @@ impl<'a> Selection<'a> {
     /// How many microseconds of the recording are selected.
     pub fn duration_us(&self) -> u64 {
         self.time.end.min(self.snapshot.tables.duration_us).saturating_sub(self.time.start)
+    }
+
+    /// The same, of the part that has more than samples of the CPU.
+    pub fn timeline_us(&self) -> u64 {
+        self.duration_us()
+            .saturating_sub(self.snapshot.tables.info.lead_in_us.saturating_sub(self.time.start))
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use clrscope_snapshot::{
-    Ending, Event, EventKind, Frame, ReadError, Reader, Records, Sample, StackId, Tables, ThreadId,
-    ThreadState, WaitReason,
+    Ending, Event, EventKind, Frame, Joined, Part, ReadError, Reader, Records, Sample, StackId, Tables,
+    ThreadId, ThreadState, WaitReason,
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -108,9 +108,28 @@ impl Snapshot {
             });
             chunks.into_iter().try_for_each(|records| store.add(records?, detail))
         })?;
-        let ((mut tables, ending), Store { mut samples, mut events, running_counts, .. }) =
-            (reader.finish(), store);
+        let (mut tables, ending) = reader.finish();
         amend(&mut tables);
+        Ok(Self::new(tables, ending, detail, store))
+    }
+
+    /// Joins snapshots of one machine, the earliest first. `amend` is as for [`Snapshot::read`].
+    pub fn join(
+        parts: impl Iterator<Item = Part>,
+        amend: impl FnOnce(&mut Tables),
+    ) -> Result<Self, ReadError> {
+        let (mut joined, mut store) = (None, Store::default());
+        for Part { tables, records, .. } in parts {
+            let joined = joined.get_or_insert_with(|| Joined::new(tables.info.clone()));
+            store.add(joined.add(&tables, records), Detail::All)?;
+        }
+        let mut tables = joined.ok_or(ReadError::Empty)?.tables;
+        amend(&mut tables);
+        Ok(Self::new(tables, Ending::Complete, Detail::All, store))
+    }
+
+    fn new(tables: Tables, ending: Ending, detail: Detail, store: Store) -> Self {
+        let Store { mut samples, mut events, running_counts, .. } = store;
         samples.resize_with(tables.threads.len(), Vec::new);
         let sort = |samples: &mut Vec<Sample>| {
             samples.sort_by_key(|sample| sample.time_us);
@@ -123,7 +142,7 @@ impl Snapshot {
         };
         events.sort_by_key(|event| (event.kind, event.time_us));
         let (methods, user_methods) = (Methods::new(&tables), OnceLock::new());
-        Ok(Self {
+        Self {
             tables,
             ending,
             methods,
@@ -134,7 +153,7 @@ impl Snapshot {
             events,
             merged: OnceLock::new(),
             user_methods,
-        })
+        }
     }
 
     /// A thread's samples that may reach into a stretch of time, which is in microseconds.
@@ -206,6 +225,14 @@ impl Snapshot {
     /// What was recorded, in a few words.
     pub fn subject(&self) -> String {
         let processes = &self.tables.processes;
+        if !self.tables.info.host.is_empty() {
+            let plural = if processes.len() == 1 { "" } else { "es" };
+            return crate::printable(&format!(
+                "{} process{plural} on {}",
+                processes.len(),
+                self.tables.info.host
+            ));
+        }
         // A launch may begin in a shell or `env`, and it is the .NET process that the user means.
         let Some(main) = processes.iter().find(|process| !process.runtime.is_empty()).or(processes.first())
         else {

@@ -50,7 +50,8 @@ impl Snapshot {
             merged.collect()
         };
         let is_worth_it = self.samples.iter().map(Vec::len).sum::<usize>() > 2 * slots;
-        is_worth_it.then(|| self.merged.get_or_init(merge).as_deref())?
+        (is_worth_it && self.tables.info.lead_in_us == 0)
+            .then(|| self.merged.get_or_init(merge).as_deref())?
     }
 }
 

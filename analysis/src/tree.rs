@@ -151,6 +151,18 @@ impl Builder<'_> {
 }
 
 impl CallTree {
+    /// Passes on each path that has weight of its own, from its root to its leaf.
+    pub(crate) fn for_each_path(&self, mut visit: impl FnMut(&[MethodId], u64)) {
+        let mut path = Vec::new();
+        for node in &self.nodes {
+            path.truncate(node.depth as usize);
+            path.push(node.method);
+            if node.own > 0 {
+                visit(&path, node.own);
+            }
+        }
+    }
+
     /// The tree of every frame.
     pub fn new(profile: &Profile) -> Self {
         Self::shaped(profile, &Shape::default())

@@ -47,7 +47,9 @@ pub struct Times([u64; ACTIVITIES]);
 impl Times {
     /// Of all the threads of a selection, whichever activities its filters show.
     pub fn of(selection: &Selection) -> Self {
-        let sums = selection.sum_by_stack(ACTIVITIES, |sample| (Activity::of(sample) as usize, true));
+        let sums = selection.sum_by_stack(ACTIVITIES, |sample| {
+            (Activity::of(sample) as usize, selection.is_in_timeline(sample))
+        });
         Self(std::array::from_fn(|activity| sums[activity].weight))
     }
 
@@ -81,7 +83,10 @@ impl WallTime {
     pub fn of(selection: &Selection) -> Self {
         let slots = selection.snapshot.tables.threads.len() * ACTIVITIES;
         let sums = selection.sum_by(slots, |sample| {
-            (sample.thread.index() * ACTIVITIES + Activity::of(sample) as usize, true)
+            (
+                sample.thread.index() * ACTIVITIES + Activity::of(sample) as usize,
+                selection.is_in_timeline(sample),
+            )
         });
         let threads = Vec::from_iter(
             sums.as_chunks::<ACTIVITIES>().0.iter().map(|sums| Times(sums.map(|sum| sum.weight))),

@@ -142,6 +142,26 @@ struct bpf_iter__task {
 	struct bpf_iter_meta *meta;
 	struct task_struct *task;
 };
+struct list_head {
+	struct list_head *next;
+};
+struct kernfs_node {
+	const char *name;
+};
+struct cgroup_subsys_state {
+	struct cgroup_subsys_state *parent;
+};
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+struct cgrp_cset_link {
+	struct cgroup *cgrp;
+	struct list_head cgrp_link;
+};
+struct css_set {
+	struct list_head cgrp_links;
+};
 struct sched_entity {
 	u64 sum_exec_runtime;
 };
@@ -150,6 +170,7 @@ struct task_struct {
 	int pid, tgid, on_cpu, on_rq;
 	struct sched_entity se;
 	void *stack;
+	struct css_set *cgroups;
 	struct files_struct *files;
 	struct fs_struct *fs;
 	struct mm_struct *mm;

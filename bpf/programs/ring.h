@@ -12,14 +12,13 @@ struct {
 	int (*max_entries)[PAGE_BYTES];
 } samples SEC(".maps");
 
-// The recorder polls; it is woken only when the ring is filling up. Returns nonzero if it is full.
-INLINE long send_record(void *record, u64 size, u32 *sent_since_check)
+// The recorder polls; it is woken only if asked, or when the ring is filling up. Returns nonzero if it is full.
+INLINE long send_record(void *record, u64 size, u32 *sent_since_check, u64 wake)
 {
-	u64 wake = 0;
 	*sent_since_check += size;
 	if (*sent_since_check > CHECK_RING_EVERY_BYTES) {
 		*sent_since_check = 0;
-		wake = ringbuf_query(&samples, RINGBUF_AVAILABLE_DATA) > wake_recorder_at_bytes;
+		wake |= ringbuf_query(&samples, RINGBUF_AVAILABLE_DATA) > wake_recorder_at_bytes;
 	}
 	return ringbuf_output(&samples, record, size, wake ? RINGBUF_FORCE_WAKEUP : RINGBUF_NO_WAKEUP);
 }

@@ -187,7 +187,7 @@ int on_new_thread(u64 *arguments)
 {
 	struct task_struct *task = (void *)arguments[0];
 	u32 pid = visible_tid(task->group_leader);
-	if (!is_target(pid) || task->flags & PF_IO_WORKER)
+	if (!is_target(task, pid) || task->flags & PF_IO_WORKER)
 		return 0;
 	struct thread *thread = thread_of(task) ?: add_thread(task, pid, READY);
 	// The runtime's events may name it before any scan does.
@@ -196,7 +196,21 @@ int on_new_thread(u64 *arguments)
 	return 0;
 }
 
-// Adds the threads of an attach that are not known yet, and lists the accounts of all.
+// On a host, the account marks where the new program's time begins.
+SEC("tp_btf/sched_process_exec")
+int on_exec(u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	u32 pid = current_pid();
+	if (!pid || !is_in_wanted_cgroup(task))
+		return 0;
+	struct thread *thread = thread_of(task) ?: add_thread(task, pid, RUNNING);
+	if (thread)
+		send_account(task, thread);
+	return 0;
+}
+
+// Adds the threads of an attach or a host that are not known yet, and lists the accounts of all.
 SEC("iter/task")
 int scan_threads(struct bpf_iter__task *context)
 {
@@ -206,9 +220,14 @@ int scan_threads(struct bpf_iter__task *context)
 	if (!task || !account || task->flags & (PF_EXITING | PF_IO_WORKER))
 		return 0;
 	struct thread *thread = thread_of(task);
-	int may_be_target = only_pid && (!only_tgid || (u32)task->tgid == only_tgid);
-	if (!thread && may_be_target && visible_tid(task->group_leader) == only_pid)
-		thread = add_thread(task, only_pid, task->on_cpu || !task->__state ? UNSEEN : WAITING);
+	int may_be_target = samples_host || (only_pid && (!only_tgid || (u32)task->tgid == only_tgid));
+	u32 pid = thread ? thread->pid : may_be_target ? visible_tid(task->group_leader) : 0;
+	if (thread && samples_host && target_flags(pid) & TARGET_IGNORE) {
+		swap_slot(find_slot(task_key(task), task_key(task)), task_key(task), 0);
+		return 0;
+	}
+	if (!thread && may_be_target && task->mm && is_target(task, pid))
+		thread = add_thread(task, pid, task->on_cpu || !task->__state ? UNSEEN : WAITING);
 	if (!thread)
 		return 0;
 	u32 is_on_cpu = task->on_cpu, is_blocked = task->__state & ~TASK_WAKING;

@@ -34,7 +34,7 @@ struct outbox {
 	u8 patches[SEND_AT_BYTES + sizeof(struct patch) + PAGE_BYTES];
 	struct link links[LINKS_PER_BLOCK];
 	// Loop state lives here, not on the stack, so that the verifier need not trace its values.
-	u32 used, failed, links_kept, sent_since_check;
+	u32 used, failed, links_kept, sent_since_check, is_urgent;
 	u64 next_address, next_offset, end_address, frame_pointer;
 };
 
@@ -88,7 +88,7 @@ INLINE void send(struct capture *capture)
 	OPAQUE(used);
 	if (out->failed || used > sizeof(out->patches))
 		return;
-	if (send_record(out, sizeof(struct sample) + used, &out->sent_since_check)) {
+	if (send_record(out, sizeof(struct sample) + used, &out->sent_since_check, out->is_urgent)) {
 		// The recorder's mirror now lacks blocks that we have hashes of, so void them all.
 		capture->mirror->salt += 0x9E3779B97F4A7C15;
 		out->failed = 1;
@@ -246,7 +246,7 @@ INLINE int start_sample(struct capture *capture, u32 program, u32 pid, u32 tid, 
 	sample->head = (struct head){ time, pid, tid, RECORD_SAMPLE, mirror };
 	sample->flags = SAMPLE_CONTINUES | (program == FROM_TIMER ? 0 : SAMPLE_IS_SITE);
 	sample->leaf = sample->root = sample->links = (struct region){ 0, 0, 0 };
-	out->used = out->failed = 0;
+	out->used = out->failed = out->is_urgent = 0;
 
 	struct task_struct *task = current_task();
 	if (task->mm && !(task->flags & PF_IO_WORKER)) {

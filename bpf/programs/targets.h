@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Which processes are recorded, by the ids that they have in the recorder's pid namespace.
 #pragma once
+#include "cgroups.h"
 #include "records.h"
 
 enum { HOST_PID_NAMESPACE = 0xEFFFFFFC, MAX_PID_NAMESPACE_DEPTH = 32, UPID_BYTES = 16 };
@@ -8,6 +9,8 @@ enum { HOST_PID_NAMESPACE = 0xEFFFFFFC, MAX_PID_NAMESPACE_DEPTH = 32, UPID_BYTES
 const volatile u32 recorder_pid_namespace = HOST_PID_NAMESPACE;
 // Spares an attach the lookup in the table of targets.
 const volatile u32 only_pid = 0;
+// Makes every process a target until the recorder says to ignore it.
+const volatile u32 samples_host = 0;
 
 MAP(targets, MAP_HASH, u32, u32, 8192);
 MAP(losses, MAP_ARRAY, u32, u64, LOSS_CAUSES);
@@ -53,9 +56,22 @@ INLINE u32 target_flags(u32 pid)
 	return flags ? *flags : 0;
 }
 
-INLINE int is_target(u32 pid)
+INLINE int is_target(struct task_struct *task, u32 pid)
 {
-	return only_pid ? pid == only_pid : target_flags(pid) & TARGET_SAMPLE;
+	if (only_pid)
+		return pid == only_pid;
+	if (samples_host)
+		return pid && !(target_flags(pid) & TARGET_IGNORE) && is_in_wanted_cgroup(task);
+	return target_flags(pid) & TARGET_SAMPLE;
+}
+
+// A new program gets a new verdict.
+SEC("raw_tp/sched_process_exec")
+int forget_verdict(void)
+{
+	u32 pid = current_pid();
+	map_delete(&targets, &pid);
+	return 0;
 }
 
 // Runs before the child does, so the child is sampled from its first instruction.

@@ -100,7 +100,7 @@ INLINE int spend(u64 *used_until, u64 now)
 INLINE void send_timeline_record(void *record, u64 size)
 {
 	struct allowance *own = allowance();
-	if (own && send_record(record, size, &own->sent_since_check))
+	if (own && send_record(record, size, &own->sent_since_check, 0))
 		count_loss(LOST_TIMELINE_RECORD);
 }
 

@@ -2,8 +2,10 @@
 //!
 //! They need Linux 5.17 with BTF. Nothing is pinned, so they vanish with the process that loaded them.
 
+mod cgroups;
 mod kernel_names;
 mod records;
+mod verdicts;
 
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -13,8 +15,10 @@ use aya::maps::{Array, HashMap, MapData, RingBuf};
 use aya::programs::{BtfTracePoint, Iter, PerfEvent, RawTracePoint};
 pub use aya::util::online_cpus;
 use aya::{Btf, Ebpf, EbpfLoader};
+pub use cgroups::MAX_CGROUP_NAMES;
 pub use kernel_names::KernelNames;
 pub use records::*;
+pub use verdicts::{Verdict, Verdicts};
 
 /// Why the programs could not be loaded or used.
 #[derive(Debug, thiserror::Error)]
@@ -54,14 +58,26 @@ pub struct Timeline {
     pub records_io: bool,
 }
 
+/// Which processes to sample.
+#[derive(Clone, Copy)]
+pub enum Targets<'a> {
+    /// The one with this pid.
+    Process(u32),
+    /// Every process that this one starts from now on, and their descendants.
+    Children,
+    /// All but the ignored, under a run of nested cgroups with these names. The root's name is empty.
+    Host(&'a [String]),
+}
+
+const MAX_TARGETS: u32 = 8192;
+const MAX_HOST_VERDICTS: u32 = 32_768;
 const TARGET_FOLLOW_CHILDREN: u32 = 2;
 /// Each program, and the tracepoint that runs it. Waits need the return from a call for their stacks.
-const TIMELINE_PROGRAMS: [(&str, &str); 5] = [
+const TIMELINE_PROGRAMS: [(&str, &str); 4] = [
     ("on_new_thread", "sched_wakeup_new"),
     ("on_switch", "sched_switch"),
     ("on_waking", "sched_waking"),
     ("on_system_call_return", "sys_exit"),
-    ("on_system_call", "sys_enter"),
 ];
 
 /// The loaded programs and their maps.
@@ -73,8 +89,8 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Creates the maps. With no `only_pid` to sample, no process is a target yet.
-    pub fn load(only_pid: Option<u32>, timeline: Option<Timeline>) -> Result<Self, Error> {
+    /// Creates the maps, and starts all programs but the timer's.
+    pub fn load(targets: Targets, timeline: Option<Timeline>) -> Result<(Self, KernelNames), Error> {
         let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
         let (programs_with_stacks, bytes) = match timeline {
             Some(_) => (3, aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/timeline.o"))),
@@ -83,8 +99,20 @@ impl Programs {
         let ring_bytes =
             (cpus << 19).next_power_of_two().clamp(2 << 20, 8 << 20) * programs_with_stacks.min(2);
         let pid_namespace = std::fs::metadata("/proc/self/ns/pid")?.ino() as u32;
-        let only_pid = only_pid.unwrap_or(0);
-        let mut object = EbpfLoader::new()
+        let (only_pid, is_host, cgroups) = match targets {
+            Targets::Process(pid) => (pid, false, &[][..]),
+            Targets::Children => (0, false, &[][..]),
+            Targets::Host(cgroups) => (0, true, cgroups),
+        };
+        let (samples_host, name_count, names) =
+            (u32::from(is_host), cgroups.len() as u32, cgroups::hashes(cgroups));
+        let mut loader = EbpfLoader::new();
+        let kernel_names = KernelNames::load(&mut loader)?;
+        let mut object = loader
+            .override_global("samples_host", &samples_host, true)
+            .override_global("wanted_name_count", &name_count, true)
+            .override_global("wanted_names", &names, true)
+            .map_max_entries("targets", if is_host { MAX_HOST_VERDICTS } else { MAX_TARGETS })
             .override_global("cpu_count", &cpus, true)
             .override_global("only_pid", &only_pid, true)
             .override_global("recorder_pid_namespace", &pid_namespace, true)
@@ -94,25 +122,39 @@ impl Programs {
             .map_max_entries("outboxes", programs_with_stacks)
             .load(bytes)?;
         let mut map = |name| object.take_map(name).expect("the embedded object defines this map");
-        let (samples, targets, losses) = (map("samples"), map("targets"), map("losses"));
+        let (samples, table, losses) = (map("samples"), map("targets"), map("losses"));
         let mut programs = Self {
             object,
             samples: samples.try_into()?,
-            targets: targets.try_into()?,
+            targets: table.try_into()?,
             losses: losses.try_into()?,
         };
-        if let Some(timeline) = timeline {
-            programs.start_timeline(timeline, &Btf::from_sys_fs()?)?;
+        if let Targets::Children = targets {
+            programs.targets.insert(std::process::id(), TARGET_FOLLOW_CHILDREN, 0)?;
         }
-        Ok(programs)
+        let followers = [
+            ("follow_fork", "sched_process_fork", only_pid == 0),
+            ("forget_verdict", "sched_process_exec", is_host),
+        ];
+        for (name, tracepoint, _) in followers.into_iter().filter(|(.., is_needed)| *is_needed) {
+            let program: &mut RawTracePoint = programs.program(name).try_into()?;
+            program.load()?;
+            program.attach(tracepoint)?;
+        }
+        if let Some(timeline) = timeline {
+            programs.start_timeline(timeline, is_host, &Btf::from_sys_fs()?)?;
+        }
+        Ok((programs, kernel_names))
     }
 
-    fn start_timeline(&mut self, timeline: Timeline, btf: &Btf) -> Result<(), Error> {
+    fn start_timeline(&mut self, timeline: Timeline, is_host: bool, btf: &Btf) -> Result<(), Error> {
         let scan: &mut Iter = self.program("scan_threads").try_into()?;
         scan.load("task", btf)?;
-        for (name, tracepoint) in
-            &TIMELINE_PROGRAMS[..TIMELINE_PROGRAMS.len() - usize::from(!timeline.records_io)]
-        {
+        let optional = [
+            timeline.records_io.then_some(("on_system_call", "sys_enter")),
+            is_host.then_some(("on_exec", "sched_process_exec")),
+        ];
+        for (name, tracepoint) in TIMELINE_PROGRAMS.into_iter().chain(optional.into_iter().flatten()) {
             let program: &mut BtfTracePoint = self.program(name).try_into()?;
             program.load(tracepoint, btf)?;
             program.attach()?;
@@ -151,25 +193,9 @@ impl Programs {
         Ok(program.fd()?.as_fd().as_raw_fd())
     }
 
-    /// Loads the program that names kernel addresses. Call it once.
-    pub fn kernel_names(&mut self) -> Result<KernelNames, Error> {
-        let result =
-            self.object.take_map("kernel_name").expect("the embedded object defines this map").try_into()?;
-        let program: &mut RawTracePoint = self.program("name_kernel_address").try_into()?;
-        program.load()?;
-        Ok(KernelNames {
-            program: RawTracePoint::from_program_info(program.info()?, "name_kernel_address".into())?,
-            result,
-        })
-    }
-
-    /// Samples every process that `pid` starts from now on, and their descendants.
-    pub fn sample_descendants(&mut self, pid: u32) -> Result<(), Error> {
-        self.targets.insert(pid, TARGET_FOLLOW_CHILDREN, 0)?;
-        let program: &mut RawTracePoint = self.program("follow_fork").try_into()?;
-        program.load()?;
-        program.attach("sched_process_fork")?;
-        Ok(())
+    /// A handle to the table of targets, for another thread.
+    pub fn verdicts(&self) -> Result<Verdicts, Error> {
+        Verdicts::sharing(&self.targets)
     }
 
     /// Frees the places of targets that are gone.

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use clrscope_analysis::{Basis, MethodId, Shape, Table};
+use clrscope_analysis::{Basis, Grouping, MethodId, Shape, Table};
+use clrscope_collector::{BackendKind, Cgroup, Host};
 use clrscope_snapshot::EventGroup;
 
-use crate::filter_args::{FilterArgs, duration, named};
+use crate::agent;
+use crate::filter_args::{FilterArgs, named};
+use crate::times::{TimeArgs, positive_duration};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,6 +19,7 @@ Examples:
   clrscope record -- dotnet app.dll         Record a program from its first instruction
   sudo clrscope record -p 1234 --mode timeline --events +http,+sql
                                             Find out what its requests wait for
+  sudo clrscope record -a -d 30s            Record every .NET process, in every container
   clrscope view app.csnap                   Explore it in the browser
   clrscope report app.csnap --tree          Show the call tree
   clrscope export app.csnap -o flame.svg    Draw a flame graph";
@@ -30,9 +34,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Record a running process, or launch a program and record it
+    /// Record a running process, a container or the whole host, or launch a program and record it
     #[command(after_help = EXAMPLES)]
     Record(Record),
+    /// Record the whole host at a low rate, all the time, into a folder
+    #[command(after_help = agent::args::EXAMPLES)]
+    Agent(agent::args::Agent),
     /// Print a snapshot's hot spots, call tree or annotated source
     Report(Report),
     /// Explore a snapshot, or compare two, in the browser
@@ -52,11 +59,16 @@ pub enum Command {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("target").required(true).args(["process", "command"])))]
+#[command(group(ArgGroup::new("target").required(true).multiple(true).args(["process", "all", "container", "cgroup", "command"])))]
 pub struct Record {
     /// The process to attach to, by pid, entry assembly or program name
-    #[arg(short, long, visible_alias = "pid", value_name = "PID|NAME")]
+    #[arg(short, long, visible_alias = "pid", value_name = "PID|NAME", conflicts_with_all = ["all", "container", "cgroup", "command"])]
     pub process: Option<String>,
+    /// Record every .NET process on this host, and those that start later
+    #[arg(short, long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub host: HostArgs,
     /// Stop after this long, such as 30s or 5m [default: at Ctrl-C or the target's exit]
     #[arg(short, long, value_parser = positive_duration)]
     pub duration: Option<Duration>,
@@ -82,25 +94,42 @@ pub struct Record {
     /// How to take samples
     #[arg(long, value_enum, default_value_t = Backend::Auto, ignore_case = true)]
     pub backend: Backend,
-    /// Where the names of compiled methods may come from
-    #[arg(
-        long,
-        value_enum,
-        value_name = "SOURCES",
-        value_delimiter = ',',
-        default_value = "events,memory,perf-map",
-        ignore_case = true
-    )]
+    /// Where the names of compiled methods may come from [default: all, but no events on a host unless it is a timeline]
+    #[arg(long, value_enum, value_name = "SOURCES", value_delimiter = ',', ignore_case = true)]
     pub names: Vec<NameSource>,
     /// Open the viewer afterwards
     #[arg(long)]
     pub open: bool,
-    /// Attach even if the process is not .NET
+    /// The program to launch and its arguments. Its child processes are recorded too
+    #[arg(last = true, conflicts_with_all = ["all", "container", "cgroup"])]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct HostArgs {
+    /// Record only the processes of this container, by the start of its id
+    #[arg(long, value_name = "ID")]
+    pub container: Option<String>,
+    /// Record only the processes in this cgroup and below it, such as /system.slice/orders.service
+    #[arg(long, value_name = "PATH", conflicts_with = "container")]
+    pub cgroup: Option<String>,
+    /// What to call this machine in the snapshot [default: its host name]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub host_name: Option<String>,
+    /// Record processes that are not .NET too
     #[arg(long)]
     pub native: bool,
-    /// The program to launch and its arguments. Its child processes are recorded too
-    #[arg(last = true)]
-    pub command: Vec<OsString>,
+}
+
+impl HostArgs {
+    pub fn host(&self) -> Result<Host, clrscope_collector::Error> {
+        let container = self.container.as_deref().map(Cgroup::of_container);
+        Ok(Host {
+            cgroup: container.or_else(|| self.cgroup.as_deref().map(Cgroup::at)).transpose()?,
+            includes_native: self.native,
+            name: self.host_name.clone(),
+        })
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -119,6 +148,16 @@ pub enum Backend {
     Ebpf,
     /// perf events; needs no root for your own processes
     Perf,
+}
+
+impl Backend {
+    pub fn kind(self) -> Option<BackendKind> {
+        match self {
+            Self::Auto => None,
+            Self::Ebpf => Some(BackendKind::Ebpf),
+            Self::Perf => Some(BackendKind::Perf),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -153,6 +192,9 @@ pub struct Report {
     /// List a timeline's events of one kind, the longest first
     #[arg(long, value_name = "KIND", value_parser = named::<Table>(), ignore_case = true, conflicts_with_all = ["tree", "source"])]
     pub list: Option<Table>,
+    /// Show the share of each of these in place of the hot spots
+    #[arg(long, value_name = "GROUP", value_parser = named::<Grouping>(), ignore_case = true, conflicts_with_all = ["tree", "source", "list", "markdown"])]
+    pub by: Option<Grouping>,
     /// Look for UI freezes on this thread too, besides the main one
     #[arg(long, value_name = "TID|NAME")]
     pub ui_thread: Option<String>,
@@ -195,7 +237,7 @@ impl Folds {
 
 #[derive(Args, Default)]
 pub struct View {
-    /// A snapshot, or a baseline and a later one to compare [default: the newest in this folder]
+    /// A snapshot or the agent's folder, or a baseline and a later one to compare [default: the newest in this folder]
     #[arg(value_name = "FILE", num_args = 0..=2)]
     pub files: Vec<PathBuf>,
     /// Only print the address
@@ -207,6 +249,8 @@ pub struct View {
     /// Look for source files here too, if they have moved since the build
     #[arg(long, value_name = "DIR")]
     pub source_root: Option<PathBuf>,
+    #[command(flatten)]
+    pub times: TimeArgs,
     #[command(flatten)]
     pub symbols: Symbols,
 }
@@ -271,7 +315,7 @@ pub enum Format {
 /// A snapshot, and the part of it to look at.
 #[derive(Args)]
 pub struct Input {
-    /// A snapshot, a .nettrace file or folded stacks, or - for standard input
+    /// A snapshot, the agent's folder, a .nettrace file or folded stacks, or - for standard input
     pub file: PathBuf,
     #[command(flatten)]
     pub filters: FilterArgs,
@@ -290,7 +334,7 @@ pub struct Symbols {
 }
 
 /// A group, and whether it is wanted.
-fn event_change(text: &str) -> Result<(EventGroup, bool), String> {
+pub fn event_change(text: &str) -> Result<(EventGroup, bool), String> {
     let (text, name) = (text.trim(), text.trim().trim_start_matches(['+', '-']));
     let group = EventGroup::all().find(|group| group.name().eq_ignore_ascii_case(name));
     let known = || {
@@ -300,10 +344,4 @@ fn event_change(text: &str) -> Result<(EventGroup, bool), String> {
         )
     };
     Ok((group.ok_or_else(known)?, !text.starts_with('-')))
-}
-
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "it must be above zero".to_owned())
 }

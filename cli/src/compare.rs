@@ -108,8 +108,10 @@ pub fn with_figures<T>(
 }
 
 pub fn run(args: &Compare) -> Result<()> {
-    let (before, after) =
-        (load::snapshot(&args.before, &args.symbols)?, load::snapshot(&args.after, &args.symbols)?);
+    let (before, after) = (
+        load::snapshot(&args.before, &args.filters.times, &args.symbols)?,
+        load::snapshot(&args.after, &args.filters.times, &args.symbols)?,
+    );
     let selected = [load::select(&before, &args.filters)?, load::select(&after, &args.filters)?];
     let trees = selected.each_ref().map(|(_, profile)| {
         CallTree::shaped(profile, &args.folds.shape(false, args.filters.focus_in(profile.snapshot)))

@@ -21,7 +21,7 @@ pub fn run(process: Option<&str>) -> Result<ExitCode> {
                 Verdict::Limited => style("limited").yellow(),
                 Verdict::Blocked => style("blocked").red(),
             };
-            writeln!(out, "{verdict:<7}  {:<16}  {}", finding.subject, printable(&finding.detail))
+            writeln!(out, "{verdict:<7}  {:<19}  {}", finding.subject, printable(&finding.detail))
         })
     })?;
     Ok(if findings.iter().any(|finding| finding.verdict == Verdict::Blocked) {

@@ -26,7 +26,7 @@ pub fn run(args: &Export) -> Result<()> {
         "pprof is binary, and standard output is a terminal. Redirect it, or give -o a file"
     );
     let mut output = Output::create(&args.output, args.overwrite, 0o666)?;
-    let snapshot = load::snapshot(&args.input.file, &args.input.symbols)?;
+    let snapshot = load::snapshot(&args.input.file, &args.input.filters.times, &args.input.symbols)?;
     let (selection, profile) = load::select(&snapshot, &args.input.filters)?;
     let mut writer = BufWriter::with_capacity(1 << 16, &output.file);
     match format {

@@ -1,10 +1,10 @@
 //! The filters, as the command line and the viewer's addresses spell them.
 
-use std::time::Duration;
-
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clrscope_analysis::{Activity, Filters, Measure, MethodId, Named, Snapshot, SubsystemRule};
+
+use crate::times::TimeArgs;
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
@@ -12,18 +12,20 @@ pub struct FilterArgs {
     /// What to weigh stacks by [default: cpu, or wall with --state]
     #[arg(long, value_parser = named::<Measure>(), ignore_case = true)]
     pub measure: Option<Measure>,
-    /// Leave out what came before this time, such as 2s
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub from: Option<Duration>,
-    /// Leave out what came after this time
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub to: Option<Duration>,
+    #[command(flatten)]
+    pub times: TimeArgs,
     /// Keep one process; a name may be a glob
     #[arg(long, value_name = "PID|NAME")]
     pub process: Option<String>,
     /// Keep the processes of one container
     #[arg(long, value_name = "ID")]
     pub container: Option<String>,
+    /// Keep the processes of a pod, by its name or uid
+    #[arg(long, value_name = "GLOB")]
+    pub pod: Option<String>,
+    /// Keep the processes of a systemd unit
+    #[arg(long, value_name = "GLOB")]
+    pub unit: Option<String>,
     /// Keep this thread; a name may be a glob. Repeat it for several
     #[arg(long, value_name = "TID|NAME")]
     pub thread: Vec<String>,
@@ -61,10 +63,13 @@ impl FilterArgs {
         snapshot.methods.find(self.focus.as_deref()?).filter(|&method| method != snapshot.methods.framework())
     }
 
-    pub fn filters(&self) -> Filters {
+    pub fn filters(&self, snapshot: &Snapshot) -> Filters {
+        let [from, to] = self.times.offsets_in(&snapshot.tables);
         Filters {
-            from: self.from,
-            to: self.to,
+            from,
+            to,
+            pod: self.pod.clone(),
+            unit: self.unit.clone(),
             process: self.process.clone(),
             container: self.container.clone(),
             threads: self.thread.clone(),
@@ -96,12 +101,4 @@ fn state() -> impl TypedValueParser<Value = Vec<Activity>> {
     ];
     PossibleValuesParser::new(sets.into_iter().chain(choices::<Activity>()))
         .try_map(|name| Activity::named(&name).ok_or("no such state"))
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or_else(|| "expected a time such as 500ms, 30s or 5m".to_owned())
 }

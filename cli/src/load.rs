@@ -9,14 +9,17 @@ use clrscope_analysis::{Detail, Measure, Profile, Selection, Snapshot};
 use clrscope_snapshot::{Ending, MAGIC};
 use console::style;
 
+use crate::archive;
 use crate::args::Symbols;
 use crate::filter_args::FilterArgs;
 use crate::output::is_standard_stream;
 use crate::symbols::SymbolStores;
+use crate::times::TimeArgs;
 
 /// The part of a snapshot that a command names, and its stacks by the measure that it names.
 pub fn select<'a>(snapshot: &'a Snapshot, input: &FilterArgs) -> Result<(Selection<'a>, Profile<'a>)> {
-    let selection = Selection::new(snapshot, &input.filters()).map_err(Error::msg)?;
+    input.times.check(&snapshot.tables).map_err(Error::msg)?;
+    let selection = Selection::new(snapshot, &input.filters(snapshot)).map_err(Error::msg)?;
     let is_about_waits = !input.state.is_empty() && snapshot.tables.info.is_timeline;
     let measure = input.measure.unwrap_or(if is_about_waits { Measure::Wall } else { Measure::Cpu });
     measure.require_in(&snapshot.tables).map_err(Error::msg)?;
@@ -40,8 +43,15 @@ fn snapshot_bytes(mut input: Box<dyn Read + Send>, path: &Path) -> Result<Box<dy
     Ok(Box::new(Cursor::new(clrscope_import::convert(&start, whole, &name)?)))
 }
 
-pub fn snapshot(path: &Path, symbols: &Symbols) -> Result<Snapshot> {
+/// `times` says which part of a folder to read.
+pub fn snapshot(path: &Path, times: &TimeArgs, symbols: &Symbols) -> Result<Snapshot> {
     let (stores, name) = (SymbolStores::new(&symbols.symbols, &symbols.symbol_server)?, path.display());
+    if path.is_dir() && !is_standard_stream(path) {
+        let (mut snapshot, notes) =
+            archive::read(path, times, |parts| Snapshot::join(parts, |tables| stores.add_to(tables)))?;
+        snapshot.tables.notes.extend(notes);
+        return Ok(snapshot);
+    }
     let input: Box<dyn Read + Send> = match is_standard_stream(path) {
         true => Box::new(io::stdin()),
         false => Box::new(

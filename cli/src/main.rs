@@ -3,11 +3,12 @@
 /// Like `eprintln!`, but a closed terminal or pipe does not end a recording.
 macro_rules! say {
     ($($arguments:tt)*) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stderr(), $($arguments)*);
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($arguments)*) + "\n").as_bytes());
     }};
 }
 
+mod agent;
+mod archive;
 mod args;
 mod compare;
 mod doctor;
@@ -22,6 +23,7 @@ mod report;
 mod signals;
 mod source_files;
 mod symbols;
+mod times;
 mod units;
 mod view;
 
@@ -44,6 +46,7 @@ fn complain(error: &anyhow::Error) {
 fn main() -> ExitCode {
     let result = match args::Cli::parse().command {
         Command::Record(args) => record::run(args),
+        Command::Agent(args) => agent::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Report(args) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Export(args) => export::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Compare(args) => compare::run(&args).map(|()| ExitCode::SUCCESS),

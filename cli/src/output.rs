@@ -24,8 +24,23 @@ pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// Under `sudo`, a new file belongs to the invoking user.
+pub fn give_to_invoking_user(file: &File) {
+    if let Some(user) = InvokingUser::get() {
+        // Some file systems have no owners, and the file is still good there.
+        let _ = std::os::unix::fs::fchown(file, Some(user.uid), Some(user.gid));
+    }
+}
+
+/// What is safe in a file's name, of a name that the target chose.
+pub fn file_name_part(name: &str) -> String {
+    name.chars()
+        .filter(|character| character.is_alphanumeric() || "._".contains(*character))
+        .take(48)
+        .collect()
+}
+
 impl Output {
-    /// Under `sudo` the file belongs to the invoking user.
     pub fn create(path: &Path, overwrite: bool, mode: u32) -> Result<Self> {
         let stream = |file| Ok(Self { file, path: None, temporary: None, overwrite });
         let cannot_write = || format!("cannot write {}; choose another place with -o", path.display());
@@ -54,10 +69,7 @@ impl Output {
         // The library's own message names the temporary file, which would only confuse.
         let (file, temporary) =
             created.map_err(|error| io::Error::from(error.kind())).with_context(cannot_write)?.into_parts();
-        if let Some(user) = InvokingUser::get() {
-            // Some file systems have no owners, and the file is still good there.
-            let _ = std::os::unix::fs::fchown(&file, Some(user.uid), Some(user.gid));
-        }
+        give_to_invoking_user(&file);
         Ok(Self { file, path: Some(path.to_owned()), temporary: Some(temporary), overwrite })
     }
 

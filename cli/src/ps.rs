@@ -10,8 +10,8 @@ pub fn run() -> Result<()> {
     output::print(|out| {
         writeln!(out, "{:>8}  {:<14}  {:<12}  NAME", "PID", "RUNTIME", "CONTAINER")?;
         listing.processes.iter().try_for_each(|process| {
-            let (runtime, container) =
-                (process.runtime.to_string(), process.container.as_deref().unwrap_or("-"));
+            let (runtime, id) = (process.runtime.to_string(), &process.membership.container);
+            let container = id.get(..12).unwrap_or("-");
             writeln!(out, "{:>8}  {runtime:<14}  {container:<12}  {}", process.pid, printable(&process.name))
         })
     })?;

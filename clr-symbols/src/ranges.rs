@@ -22,6 +22,12 @@ impl<T: Clone> RangeMap<T> {
         (address < *end).then_some((start..*end, value))
     }
 
+    /// How many entries it has.
+    #[allow(clippy::len_without_is_empty, reason = "it serves only limits")]
+    pub fn len(&self) -> usize {
+        self.by_start.len()
+    }
+
     /// Every entry, by address.
     pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, &T)> {
         self.by_start.iter().map(|(&start, (end, value))| (start..*end, value))

@@ -128,6 +128,11 @@ impl PageCache {
     pub fn clear(&self) {
         self.pages.borrow_mut().iter_mut().for_each(|(number, _)| *number = None);
     }
+
+    /// Clears it, and gives its memory back.
+    pub fn release(&self) {
+        self.pages.borrow_mut().fill((None, Vec::new()));
+    }
 }
 
 impl ReadAt for PageCache {

@@ -192,6 +192,16 @@ impl AddressSpace {
         self.is_new_batch = true;
     }
 
+    /// Frees the memory that serves only one batch.
+    pub fn rest(&self) {
+        self.recent_memory.release();
+    }
+
+    /// How many mappings it holds, scheduled changes included.
+    pub fn size(&self) -> usize {
+        self.mappings.len() + self.scheduled.len()
+    }
+
     /// Applies the changes up to `time`.
     pub fn advance(&mut self, time: u64, mut invalidate: impl FnMut(Invalidation)) {
         self.now = time;

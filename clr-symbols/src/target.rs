@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::source::{ReadAt, Source};
 
 /// A file as a mapping names it.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MappedFile {
     /// Its path in the process's own file system. Another file may be there by now.
     pub path: PathBuf,

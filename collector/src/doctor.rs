@@ -8,8 +8,8 @@ use diagnostics_ipc::client;
 
 use crate::backend::{self, BackendKind, Scope};
 use crate::event_pipe::port::{self, DiagnosticsPort};
-use crate::host::discover;
 use crate::host::target::ProcTarget;
+use crate::host::{capabilities, discover};
 use crate::notes;
 
 const PORT_DEADLINE: Duration = Duration::from_secs(2);
@@ -62,10 +62,19 @@ pub fn check_machine() -> Vec<Finding> {
             "your own processes, without kernel stacks"
         }
     });
-    vec![
+    let mut findings = vec![
         finding("eBPF", ebpf.map(|_| "any process, with whole user and kernel stacks"), on_failure),
         finding("perf events", perf, on_failure),
-    ]
+    ];
+    let missing = capabilities::missing().map(|need| {
+        let detail = format!(
+            "missing; it is for {}. Run with sudo, or grant it to the unit or container",
+            need.purpose
+        );
+        Finding { subject: need.name, verdict: Verdict::Limited, detail }
+    });
+    findings.extend(missing);
+    findings
 }
 
 /// Checks one process.

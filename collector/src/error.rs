@@ -26,6 +26,20 @@ pub enum Error {
     NotDotnet { pid: u32, name: String },
     #[error("no permission to inspect process {0}. Run with sudo, or as the user that owns it")]
     NoPermission(u32),
+    #[error(
+        "there is no cgroup '{0}'. Give a path as /proc/PID/cgroup shows it, such as /system.slice/orders.service"
+    )]
+    NoSuchCgroup(String),
+    #[error(
+        "cgroup '{0}' is over 15 levels deep, or is the root of our cgroup namespace. Choose one above or below it, or use -a"
+    )]
+    UnusableCgroup(String),
+    #[error(
+        "no running container has an id that starts with '{0}'. Give its id, not its name; `clrscope ps` lists them"
+    )]
+    NoSuchContainer(String),
+    #[error("'{id}' starts the ids of several containers: {ids}. Give more of it")]
+    AmbiguousContainer { id: String, ids: String },
     #[error("eBPF is not available: {0}")]
     EbpfUnavailable(String),
     #[error("perf events are not available: {0}")]

@@ -3,14 +3,17 @@
 use std::io::Write;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime, RuntimeVersion};
-use clrscope_snapshot::{self as snapshot, Accuracy, ThreadId, Writer};
+use clrscope_snapshot::{self as snapshot, Accuracy, Loss, ThreadId, Writer};
 use rustc_hash::FxHashMap;
 
+use crate::alarms::Alarms;
 use crate::event_pipe::Updates;
 use crate::event_pipe::port::{self, DiagnosticsPort};
+use crate::host::cgroups::Membership;
 use crate::host::target::ProcTarget;
 use crate::host::throttling::Throttling;
 use crate::names::session::Update;
@@ -66,8 +69,16 @@ pub struct Process {
     pub batch: u64,
     /// When it was found to have exited.
     pub gone_at: Option<u64>,
+    /// Whether it was sampled since its account was read.
+    pub has_run: bool,
+    /// Whether it may be gone: its first thread is, or news was lost.
+    pub may_be_gone: bool,
     row: snapshot::Process,
-    has_row: bool,
+    /// The row as the file has it.
+    written_row: Option<snapshot::Process>,
+    /// What to count as lost once it has a row.
+    loss: Option<Loss>,
+    has_runtime: bool,
     threads: FxHashMap<u32, Thread>,
     /// In a pid namespace, our id for each id that the process knows a thread by.
     outer_tids: FxHashMap<u32, u32>,
@@ -83,10 +94,10 @@ pub struct Process {
 impl Process {
     pub fn new(key: u64, target: Rc<ProcTarget>, space: AddressSpace, name: String) -> Self {
         let start_ticks = target.stat().map_or(0, |stat| stat.starttime);
-        let container = crate::host::discover::container_of(&target).unwrap_or_default();
-        Self {
+        let membership = Membership::of(&target);
+        let mut process = Self {
             key,
-            row: snapshot::Process { pid: target.pid, start_ticks, name, container, ..Default::default() },
+            row: snapshot::Process { pid: target.pid, start_ticks, name, ..Default::default() },
             target,
             space,
             sites: Sites::default(),
@@ -95,7 +106,11 @@ impl Process {
             outer_tids: FxHashMap::default(),
             batch: 0,
             gone_at: None,
-            has_row: false,
+            has_run: false,
+            may_be_gone: false,
+            written_row: None,
+            loss: None,
+            has_runtime: false,
             threads: FxHashMap::default(),
             cpu: CpuTimes::default(),
             throttling: None,
@@ -103,7 +118,32 @@ impl Process {
             generated_code_bytes: 0,
             memory_serves: false,
             clock_offset: 0,
-        }
+        };
+        process.join(membership);
+        process
+    }
+
+    pub fn join(&mut self, Membership { container, pod_uid, pod_name, unit }: Membership) {
+        self.row = snapshot::Process { container, pod_uid, pod_name, unit, ..std::mem::take(&mut self.row) };
+    }
+
+    /// For one that exited before it could be read.
+    pub fn mark_unread(&mut self, is_dotnet: bool) {
+        (self.loss, self.may_be_gone) = (Some(Loss::ExitedUnread), true);
+        self.row.runtime = if is_dotnet { Runtime::CoreClr(None).to_string() } else { String::new() };
+    }
+
+    /// How long its runtime may have been loaded. Never zero, which stands for one that was seen to load.
+    pub fn age(&self) -> Duration {
+        self.target.age().unwrap_or_default().max(Duration::from_nanos(1))
+    }
+
+    /// Forgets the rows that it had in the last file.
+    pub fn start_file(&mut self) {
+        (self.sites, self.written_row, self.throttling) = Default::default();
+        (self.row.accounted_cpu_ns, self.row.throttled_ns) = (0, 0);
+        self.threads.values_mut().for_each(|thread| thread.row = None);
+        self.space.rest();
     }
 
     /// Takes over from the image that `exec` replaced.
@@ -135,10 +175,10 @@ impl Process {
         }
         self.target.note_mapping(range.clone(), &mapping);
         self.space.map(time, range, mapping);
-        let Some(runtime) = self.space.runtime().filter(|_| self.row.runtime.is_empty()) else {
+        let Some(runtime) = self.space.runtime().filter(|_| !self.has_runtime) else {
             return false;
         };
-        self.row.runtime = runtime.to_string();
+        (self.row.runtime, self.has_runtime) = (runtime.to_string(), true);
         self.target.remember_perf_map_location();
         true
     }
@@ -177,8 +217,15 @@ impl Process {
     }
 
     fn read_clock_offset(&mut self) {
-        self.clock_offset =
-            self.target.monotonic_offset() - ProcTarget::new(std::process::id(), None).monotonic_offset();
+        self.clock_offset = self.target.monotonic_offset();
+    }
+
+    pub fn open_alarms(&mut self, age: Duration, alarms: &Arc<Alarms>) {
+        let has_port =
+            matches!(self.space.runtime(), Some(Runtime::CoreClr(_))) && !port::is_turned_off(&self.target);
+        if let Some(port) = DiagnosticsPort::of(&self.target).filter(|_| has_port) {
+            alarms.listen(port, age, self.target.monotonic_offset());
+        }
     }
 
     /// Starts the sessions of a timeline, or says why there can be none.
@@ -247,7 +294,9 @@ impl Process {
         if stat.as_ref().is_none_or(|stat| matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1) {
             self.gone_at.get_or_insert_with(crate::raw::now);
         }
+        self.has_run = false;
         let Some(stat) = stat else { return 0 };
+        self.may_be_gone &= matches!(stat.state, 'Z' | 'X') || self.has_ended_thread(self.target.pid);
         let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
         let now = CpuTimes { user_ns: stat.utime * tick_ns, system_ns: stat.stime * tick_ns };
         let before = std::mem::replace(&mut self.cpu, now);
@@ -262,19 +311,27 @@ impl Process {
         self.row.accounted_cpu_ns = 0;
     }
 
-    /// Writes the process's row, with its account so far.
+    /// Writes the process's row, if it is new or its account has changed.
     pub fn write_row(&mut self, rows: &mut RowCounts, writer: &mut Writer<impl Write>) {
-        if !std::mem::replace(&mut self.has_row, true) {
+        if !self.has_row() {
             self.row.id = rows.processes;
             rows.processes += 1;
+            self.loss.take().into_iter().for_each(|loss| writer.lost(loss, 1));
         }
-        let throttling = self.throttling.get_or_insert_with(|| Throttling::of(&self.target));
-        self.row.throttled_ns = throttling.nanoseconds().unwrap_or(self.row.throttled_ns);
-        writer.process(self.row.clone());
+        if self.written_row.as_ref() != Some(&self.row) {
+            let throttling = self.throttling.get_or_insert_with(|| Throttling::of(&self.target));
+            self.row.throttled_ns = throttling.nanoseconds().unwrap_or(self.row.throttled_ns);
+            writer.process(self.written_row.insert(self.row.clone()).clone());
+        }
+        writer.lost(Loss::SlowTarget, self.target.limits.take_complaint().into());
     }
 
     pub fn has_row(&self) -> bool {
-        self.has_row
+        self.written_row.is_some()
+    }
+
+    fn has_ended_thread(&self, tid: u32) -> bool {
+        self.threads.get(&tid).is_some_and(|thread| thread.sweeps_since_exit.is_some())
     }
 
     fn thread(&mut self, tid: u32) -> &mut Thread {
@@ -297,7 +354,8 @@ impl Process {
     }
 
     pub fn end_thread(&mut self, tid: u32) {
-        self.threads.entry(tid).and_modify(|thread| thread.sweeps_since_exit = Some(0));
+        self.may_be_gone |= tid == self.target.pid;
+        self.threads.entry(tid).or_default().sweeps_since_exit = Some(0);
     }
 
     pub fn sweep_threads(&mut self) {
@@ -317,7 +375,8 @@ impl Process {
         rows: &mut RowCounts,
         writer: &mut Writer<impl Write>,
     ) -> (ThreadId, bool) {
-        if !self.has_row {
+        self.has_run = true;
+        if !self.has_row() {
             self.write_row(rows, writer);
         }
         let process = self.row.id;

@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::io::Write;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clr_symbols::{AddressSpace, Images, NameSources};
 use clrscope_snapshot::Writer;
 use rustc_hash::FxHashMap;
 
+use crate::alarms::Alarms;
 use crate::event_pipe::Updates;
 use crate::host::root::Root;
 use crate::host::target::ProcTarget;
@@ -25,6 +27,7 @@ pub struct Processes {
     images: Rc<Images>,
     sources: NameSources,
     pub timeline: Option<TimelineOptions>,
+    pub alarms: Option<Arc<Alarms>>,
     updates: Updates,
     own_root: Option<Root>,
     pub follows_children: bool,
@@ -43,6 +46,7 @@ impl Processes {
             images,
             sources,
             timeline,
+            alarms: None,
             updates,
             own_root,
             follows_children: false,
@@ -62,8 +66,14 @@ impl Processes {
         self.by_key.values()
     }
 
-    pub fn is_current(&self, process: &Process) -> bool {
-        self.by_pid.get(&process.target.pid).is_some_and(|current| std::ptr::eq(current.as_ptr(), process))
+    /// Those that have their pids now.
+    pub fn current(&self) -> impl Iterator<Item = (u32, &Shared)> {
+        self.by_pid.iter().map(|(&pid, process)| (pid, process))
+    }
+
+    /// Ends the time in which a pid stands for the program that has had it.
+    pub fn release(&mut self, pid: u32, time: u64) -> Option<Shared> {
+        self.by_pid.remove(&pid).inspect(|process| _ = process.borrow_mut().gone_at.get_or_insert(time))
     }
 
     fn add(&mut self, target: Rc<ProcTarget>, space: AddressSpace, name: String) -> Shared {
@@ -76,19 +86,24 @@ impl Processes {
         process
     }
 
-    fn add_image(&mut self, pid: u32, fallback_root: Option<Root>, fallback_name: String) -> Shared {
-        let target = Rc::new(ProcTarget::new(pid, fallback_root));
+    pub fn add_image(&mut self, target: ProcTarget, fallback_name: String) -> Shared {
+        let target = Rc::new(target);
         let space = AddressSpace::new(target.clone(), self.images.clone(), self.sources);
-        let name = target.name().unwrap_or(fallback_name);
+        let name = target.name().or_else(|| target.text("comm")).unwrap_or(fallback_name);
         self.add(target, space, name)
+    }
+
+    pub fn add_fork(&mut self, parent: &Process, target: ProcTarget) -> Shared {
+        let target = Rc::new(target);
+        self.add(target.clone(), parent.space.forked(target), parent.name().to_owned())
     }
 
     /// Adds a process that is already running. The back end must be on, so that no mapping is missed.
     pub fn attach(&mut self, pid: u32, writer: &mut Writer<impl Write>) -> Shared {
-        let shared = self.add_image(pid, None, String::new());
+        let shared = self.add_image(ProcTarget::new(pid, None), String::new());
         let mut process = shared.borrow_mut();
         process.read_mappings(0);
-        let age = process.target.age().unwrap_or_default().max(Duration::from_nanos(1));
+        let age = process.age();
         self.open_feeds(&mut process, age, writer);
         drop(process);
         shared
@@ -99,6 +114,7 @@ impl Processes {
         if let Some(options) = &self.timeline {
             process.open_events(runtime_age, options, &self.updates, writer);
         }
+        self.alarms.iter().for_each(|alarms| process.open_alarms(runtime_age, alarms));
         if self.sources.events {
             process.open_feed(runtime_age, self.sources.memory, &self.updates);
         }
@@ -111,22 +127,24 @@ impl Processes {
             return;
         };
         let parent = parent.borrow();
-        let target = Rc::new(ProcTarget::new(pid, parent.target.root.clone()));
-        self.add(target.clone(), parent.space.forked(target), parent.name().to_owned());
+        self.add_fork(&parent, ProcTarget::new(pid, parent.target.root.clone()));
     }
 
     pub fn exec(&mut self, pid: u32, name: String) {
         if let Some(previous) = self.by_pid.get(&pid).cloned() {
             let previous = previous.borrow();
-            self.add_image(pid, previous.target.root.clone(), name).borrow_mut().succeed(&previous);
+            self.add_image(ProcTarget::new(pid, previous.target.root.clone()), name)
+                .borrow_mut()
+                .succeed(&previous);
         } else if self.awaited.take_if(|awaited| *awaited == pid).is_some() {
-            self.add_image(pid, self.own_root.clone(), name);
+            self.add_image(ProcTarget::new(pid, self.own_root.clone()), name);
         }
     }
 
     /// Makes up for news of mappings that was lost before `time`.
     pub fn reread_mappings(&self, time: u64, writer: &mut Writer<impl Write>) {
         for mut process in self.by_pid.values().map(|process| process.borrow_mut()) {
+            process.may_be_gone = true;
             if process.read_mappings(time) {
                 self.open_feeds(&mut process, Duration::ZERO, writer);
             }
@@ -134,8 +152,12 @@ impl Processes {
     }
 
     /// Drops the processes that have nothing pending, given that all records up to `time` are in.
-    pub fn sweep(&mut self, time: u64) {
+    /// Returns the pids that are free again.
+    pub fn sweep(&mut self, time: u64) -> Vec<u32> {
         self.by_key.retain(|_, process| Rc::strong_count(process) > 1 || process.borrow().events.is_some());
-        self.by_pid.retain(|_, process| process.borrow().gone_at.is_none_or(|gone_at| gone_at > time));
+        let gone = self
+            .by_pid
+            .extract_if(|_, process| process.borrow().gone_at.is_some_and(|gone_at| gone_at <= time));
+        gone.map(|(pid, _)| pid).collect()
     }
 }

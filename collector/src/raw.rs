@@ -2,10 +2,13 @@
 //! recorder's pid namespace.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use clr_symbols::Mapping;
 pub use clrscope_bpf::{Departure, IoSum, Region};
 use clrscope_snapshot::{Loss, ThreadState};
+
+use crate::host::target::ProcTarget;
 
 pub struct Record {
     pub time: u64,
@@ -51,6 +54,7 @@ pub struct Episode {
 }
 
 /// A thread's exact time so far.
+#[derive(Clone, Copy)]
 pub struct Account {
     /// By [`ThreadState`]. An episode counts once it is over.
     pub totals: [u64; 3],
@@ -128,8 +132,10 @@ pub fn next_patch<'a>(patches: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
     Some((offset, patches.split_off(..len as usize)?))
 }
 
-/// The time now, on the clock of the records.
+/// The time now, on the clock of the records. The kernel's is the host's, even if we are in a time namespace.
 pub fn now() -> u64 {
+    static OWN_OFFSET: LazyLock<i64> =
+        LazyLock::new(|| ProcTarget::new(std::process::id(), None).monotonic_offset());
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec.cast_unsigned() * 1_000_000_000 + time.tv_nsec.cast_unsigned()
+    (time.tv_sec * 1_000_000_000 + time.tv_nsec - *OWN_OFFSET).cast_unsigned()
 }

@@ -1,6 +1,6 @@
 //! Takes a back end's records and the runtimes' events, and writes the snapshot.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use clr_symbols::KernelSymbols;
 use clrscope_snapshot::{EventGroup, FunctionKind, Loss, Sample, ThreadId, Writer};
 
 use crate::backend::reader::Batch;
+use crate::census::Census;
 use crate::event_pipe;
 use crate::names::session::Update;
 use crate::process::{Process, RowCounts};
@@ -22,6 +23,21 @@ const MAX_WAITING_BYTES: usize = 8 << 20;
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
 /// The stack of a wait may follow it by a little, so a timeline is written this far behind.
 const SETTLE_DELAY_NS: u64 = 500_000_000;
+/// Making up for lost news takes a while, and one process can cause losses without end.
+const HOST_REREAD_INTERVAL_NS: u64 = 5_000_000_000;
+
+/// What a recording has taken in.
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// So far.
+    pub samples: u64,
+    /// So far.
+    pub losses: BTreeMap<Loss, u64>,
+    /// How many processes it is following.
+    pub processes: usize,
+    /// The samples of each pid since the last tally.
+    pub recent: BTreeMap<u32, u32>,
+}
 
 struct Waiting {
     time: u64,
@@ -39,7 +55,14 @@ pub struct Recorder<W> {
     pub start: u64,
     /// Samples after this are left out.
     pub end: u64,
-    pub samples: u64,
+    /// Set if a host is recorded.
+    pub census: Option<Census>,
+    /// Every record up to this time has been taken.
+    pub taken_until: u64,
+    /// Its losses are those of earlier files.
+    tally: Tally,
+    lacks_news: bool,
+    last_reread: u64,
     period_ns: u64,
     sees_kernel: bool,
     rows: RowCounts,
@@ -67,7 +90,11 @@ impl<W: Write> Recorder<W> {
             processes,
             start: u64::MAX,
             end: u64::MAX,
-            samples: 0,
+            census: None,
+            taken_until: 0,
+            tally: Tally::default(),
+            lacks_news: false,
+            last_reread: 0,
             period_ns,
             sees_kernel: kernel.is_some(),
             rows: RowCounts::default(),
@@ -84,8 +111,34 @@ impl<W: Write> Recorder<W> {
         for process in self.processes.all() {
             process.borrow_mut().events.iter_mut().for_each(|events| events.begin());
             process.borrow_mut().restart_account();
-            process.borrow_mut().write_row(&mut self.rows, &mut self.writer);
+            // Of a host's processes, only those that run get a row.
+            if self.census.is_none() {
+                process.borrow_mut().write_row(&mut self.rows, &mut self.writer);
+            }
         }
+    }
+
+    pub fn take_tally(&mut self) -> Tally {
+        let mut losses = self.tally.losses.clone();
+        self.writer.losses().iter().for_each(|(&cause, count)| *losses.entry(cause).or_default() += count);
+        let (processes, recent) = (self.processes.current().count(), std::mem::take(&mut self.tally.recent));
+        Tally { samples: self.tally.samples, losses, processes, recent }
+    }
+
+    /// Ends the file at the last record taken, and goes on in one that needs nothing from it. Not for a timeline.
+    pub fn rotate(&mut self, next: Writer<W>) -> io::Result<()> {
+        self.account(true);
+        self.unwind_waiting(true)?;
+        self.close_rows(self.taken_until);
+        let (end_us, finished) = (self.micros(self.taken_until), std::mem::replace(&mut self.writer, next));
+        finished
+            .losses()
+            .iter()
+            .for_each(|(&cause, count)| *self.tally.losses.entry(cause).or_default() += count);
+        (self.start, self.rows) = (self.taken_until, RowCounts::default());
+        self.stacks.start_file();
+        self.processes.all().for_each(|process| process.borrow_mut().start_file());
+        finished.finish(end_us).map(drop)
     }
 
     fn micros(&self, time: u64) -> u64 {
@@ -98,25 +151,39 @@ impl<W: Write> Recorder<W> {
         let is_lost_news = |record: &Record| {
             matches!(record.kind, RecordKind::Lost(Loss::ProcessEventsLost | Loss::BufferFull, 1..))
         };
-        let may_lack_mappings = records.iter().any(is_lost_news);
-        records.into_iter().for_each(|record| self.take_record(record));
-        if may_lack_mappings && self.end == u64::MAX {
+        self.lacks_news |= records.iter().any(is_lost_news);
+        records.into_iter().for_each(|record| self.screen_record(record));
+        self.taken_until = until;
+        let may_reread = self.census.is_none() || until - self.last_reread >= HOST_REREAD_INTERVAL_NS;
+        if self.lacks_news && may_reread && self.end == u64::MAX {
+            (self.lacks_news, self.last_reread) = (false, until);
             self.processes.reread_mappings(self.oldest_waiting().unwrap_or(until), &mut self.writer);
+            self.survey();
         }
         self.unwind_waiting(false)?;
         self.interpret_events(self.oldest_waiting().unwrap_or(until))?;
         if until.saturating_sub(self.last_flush.max(self.start)) >= FLUSH_INTERVAL_NS {
             self.last_flush = until;
-            self.account();
+            self.account(false);
             self.settle_timeline(
                 self.oldest_waiting().unwrap_or(until).min(until.saturating_sub(SETTLE_DELAY_NS)),
             )?;
             self.write_accounts();
-            self.processes.sweep(until);
+            match &mut self.census {
+                Some(census) => census.sweep(until, &mut self.processes, &mut self.writer),
+                None => drop(self.processes.sweep(until)),
+            }
             self.processes.all().for_each(|process| process.borrow_mut().sweep_threads());
-            self.writer.flush(self.micros(self.oldest_waiting().unwrap_or(until)))?;
+            if self.census.is_none() || self.writer.has_news() {
+                self.writer.flush(self.micros(self.oldest_waiting().unwrap_or(until)))?;
+            }
         }
         Ok(())
+    }
+
+    /// Looks for a host's processes.
+    pub fn survey(&mut self) {
+        self.census.iter_mut().for_each(|census| census.survey(&mut self.processes, &mut self.writer));
     }
 
     fn interpret_events(&mut self, until: u64) -> io::Result<()> {
@@ -162,8 +229,22 @@ impl<W: Write> Recorder<W> {
         self.waiting.front().map(|waiting| waiting.time)
     }
 
-    fn take_record(&mut self, Record { time, pid, tid, kind }: Record) {
-        match (kind, self.processes.with_pid(pid).cloned()) {
+    fn screen_record(&mut self, record: Record) {
+        if let Some(census) = &mut self.census {
+            let is_wanted = census.take(&record, &mut self.processes, &mut self.writer);
+            for (process, replayed) in std::mem::take(&mut census.replayed) {
+                self.take_record(replayed, Some(process));
+            }
+            if !is_wanted {
+                return;
+            }
+        }
+        let process = self.processes.with_pid(record.pid).cloned();
+        self.take_record(record, process);
+    }
+
+    fn take_record(&mut self, Record { time, pid, tid, kind }: Record, process: Option<Shared>) {
+        match (kind, process) {
             (RecordKind::Lost(cause, count), _) => self.writer.lost(cause, count),
             (RecordKind::Sample(sample), process) => {
                 let counts = !sample.is_patches_only
@@ -174,7 +255,10 @@ impl<W: Write> Recorder<W> {
                         process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
                     (process, thread, is_gc_thread)
                 });
-                self.samples += u64::from(owner.is_some() && sample.site.is_none());
+                if owner.is_some() && sample.site.is_none() {
+                    self.tally.samples += 1;
+                    *self.tally.recent.entry(pid).or_default() += 1;
+                }
                 let bytes = sample.patches.len() + size_of::<RawSample>();
                 self.waiting_bytes += bytes;
                 self.waiting.push_back(Waiting { time, tid, sample, bytes, owner });
@@ -287,14 +371,20 @@ impl<W: Write> Recorder<W> {
     }
 
     /// Reads the kernel's CPU accounts, and adds the system time that the back end cannot sample.
-    pub fn account(&mut self) {
+    /// On a host it leaves out the idle and, unless `is_thorough`, all but those that may be gone.
+    pub fn account(&mut self, is_thorough: bool) {
         let now = raw::now();
         if !(self.start..self.end).contains(&now) {
             return;
         }
-        for process in Vec::from_iter(self.processes.all().cloned()) {
+        let is_due = |process: &Process| {
+            self.census.is_none() || process.may_be_gone || (is_thorough && process.has_run)
+        };
+        let due =
+            self.processes.current().map(|(_, process)| process).filter(|process| is_due(&process.borrow()));
+        for process in Vec::from_iter(due.cloned()) {
             let mut process = process.borrow_mut();
-            let system_ns = if self.processes.is_current(&process) { process.read_cpu() } else { 0 };
+            let system_ns = process.read_cpu();
             if !self.sees_kernel && self.timeline.is_none() && system_ns > 0 {
                 let (whole_process, _) = process.thread_row(0, &mut self.rows, &mut self.writer);
                 let stack = stacks::write_marker(
@@ -317,14 +407,19 @@ impl<W: Write> Recorder<W> {
         self.unwind_waiting(true)?;
         self.interpret_events(u64::MAX)?;
         self.settle_timeline(u64::MAX)?;
+        self.close_rows(self.end);
+        let end_us = self.micros(self.end);
+        self.writer.finish(end_us).map(drop)
+    }
+
+    /// Writes the names and accounts that came last.
+    fn close_rows(&mut self, end: u64) {
         for process in self.processes.all() {
             // A runtime flushes its last events and perf map entries as it exits.
             let Process { space, sites, .. } = &mut *process.borrow_mut();
             space.start_batch();
-            sites.advance(self.end, space, &mut self.writer);
+            sites.advance(end, space, &mut self.writer);
         }
         self.write_accounts();
-        let end_us = self.micros(self.end);
-        self.writer.finish(end_us).map(drop)
     }
 }

@@ -7,19 +7,22 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use clr_symbols::{KernelSymbols, NameSources};
+use clrscope_bpf::Verdicts;
 use clrscope_snapshot::{EventGroup, Info, Writer};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
-use crate::backend::reader::Reader;
+use crate::alarms::Alarms;
+use crate::backend::reader::{Pace, Reader};
 use crate::backend::{self, Backend, BackendKind, Scope, Started};
+use crate::census::{Census, Host};
 use crate::error::Error;
 use crate::event_pipe::Update;
 use crate::host::{self, discover, launch};
 use crate::names::NameFeed;
 use crate::process::Process;
-use crate::processes::Processes;
-use crate::recorder::Recorder;
+use crate::processes::{Processes, Shared};
+use crate::recorder::{Recorder, Tally};
 use crate::timeline::TimelineOptions;
 use crate::timeline::feed::EventFeed;
 use crate::{notes, raw};
@@ -29,6 +32,10 @@ use crate::{notes, raw};
 const MAX_PREPARATION: Duration = Duration::from_secs(2);
 /// A process that exits takes its CPU account with it, so that is read this often.
 const ACCOUNT_INTERVAL: Duration = Duration::from_millis(190);
+/// At a low rate, reading and accounts come no more often than once in this many sampling periods.
+const PERIODS_IN_HEARTBEAT: u32 = 10;
+const PERIODS_IN_ACCOUNT: u32 = 190;
+const HEARTBEAT: Duration = Duration::from_millis(100);
 const MAX_WIND_DOWN: Duration = Duration::from_secs(3);
 
 /// How to record.
@@ -69,13 +76,15 @@ pub enum Progress<'a> {
         target: &'a str,
         /// The back end in use.
         backend: BackendKind,
+        /// Whether no exit will end it.
+        is_host: bool,
     },
     /// It is still going.
     Running {
         /// Since it began.
         elapsed: Duration,
-        /// So far.
-        samples: u64,
+        /// What it has taken in.
+        tally: Tally,
     },
 }
 
@@ -89,7 +98,11 @@ struct Plan {
     options: Options,
     kind: BackendKind,
     kernel: Option<KernelSymbols>,
-    pid: u32,
+    pid: Option<u32>,
+    /// Set for a host, with what to call its processes.
+    census: Option<(Census, String)>,
+    host_name: String,
+    alarms: Option<Arc<Alarms>>,
     /// The program's name, and when it was started.
     launch: Option<(String, u64)>,
 }
@@ -103,7 +116,28 @@ impl Recording {
     pub fn attach(pid: u32, allow_native: bool, options: Options) -> Result<Self, Error> {
         discover::check(pid, allow_native)?;
         host::raise_open_file_limit();
-        Self::start(Scope::Process(pid), options)
+        Ok(Self::start(Scope::Process(pid), options)?.0)
+    }
+
+    /// Starts sampling many processes, with those that start later.
+    pub fn host(host: Host, alarms: Option<Arc<Alarms>>, mut options: Options) -> Result<Self, Error> {
+        if options.timeline.is_some() && options.backend.replace(BackendKind::Ebpf) == Some(BackendKind::Perf)
+        {
+            return Err(Error::PerfUnavailable(
+                "they cannot record a timeline of a host or cgroup. Use --backend ebpf, or -p".to_owned(),
+            ));
+        }
+        host::raise_open_file_limit();
+        let (mut recording, verdicts) = Self::start(Scope::Host(host.cgroup.as_ref()), options)?;
+        let kind = if host.includes_native { "" } else { ".NET " };
+        let place = host
+            .cgroup
+            .as_ref()
+            .map_or_else(|| "on this host".to_owned(), |cgroup| format!("in {}", cgroup.label));
+        (recording.plan.host_name, recording.plan.alarms) =
+            (host.name.clone().unwrap_or_else(host::name), alarms);
+        recording.plan.census = Some((Census::new(host, verdicts), format!("every {kind}process {place}")));
+        Ok(recording)
     }
 
     /// Starts a program, sampled from its first instruction along with all its descendants. The
@@ -113,16 +147,16 @@ impl Recording {
         arguments: &[OsString],
         options: Options,
     ) -> Result<(Self, Child), Error> {
-        let mut recording = Self::start(Scope::Children, options)?;
+        let (mut recording, _) = Self::start(Scope::Children, options)?;
         recording.plan.launch = Some((program.to_string_lossy().into_owned(), raw::now()));
         let child = launch::spawn(program, arguments)?;
         // Only now, so that the program has the limit that it would have had without us.
         host::raise_open_file_limit();
-        recording.plan.pid = child.id();
+        recording.plan.pid = Some(child.id());
         Ok((recording, child))
     }
 
-    fn start(scope: Scope, options: Options) -> Result<Self, Error> {
+    fn start(scope: Scope, options: Options) -> Result<(Self, Option<Verdicts>), Error> {
         if let Some(limit) = host::sysctl("kernel/perf_event_max_sample_rate")
             .filter(|&limit| limit < options.frequency.into())
         {
@@ -132,10 +166,11 @@ impl Recording {
             .timeline
             .as_ref()
             .map(|timeline| clrscope_bpf::Timeline { records_io: timeline.has(EventGroup::Io) });
-        let Started { backend, kind, kernel } =
+        let Started { backend, kind, kernel, verdicts } =
             backend::start(options.backend, scope, period_ns(&options), timeline)?;
-        let pid = scope.pid().unwrap_or(0);
-        Ok(Self { backend, plan: Plan { options, kind, kernel, pid, launch: None } })
+        let (launch, census, host_name, alarms) = Default::default();
+        let plan = Plan { options, kind, kernel, pid: scope.pid(), census, host_name, alarms, launch };
+        Ok((Self { backend, plan }, verdicts))
     }
 
     /// Writes the snapshot until the duration is over, the target exits or `stopper` is used.
@@ -145,16 +180,38 @@ impl Recording {
         stopper: &Stopper,
         progress: impl FnMut(Progress),
     ) -> Result<(), Error> {
+        self.run_in_files(output, (Duration::MAX, || None), stopper, progress)
+    }
+
+    /// The same, but each time that `rotation`'s time has passed, sampling goes on in the next output that
+    /// it gives. Each snapshot stands alone, and its output is dropped once it is whole. Not for a timeline.
+    pub fn run_in_files<W: Write>(
+        self,
+        first: W,
+        rotation: (Duration, impl FnMut() -> Option<W>),
+        stopper: &Stopper,
+        progress: impl FnMut(Progress),
+    ) -> Result<(), Error> {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
         let Self { backend, plan } = self;
-        let reader = Reader::spawn(backend, plan.pid, plan.launch.is_some(), plan.options.timeline.is_some())
-            .map_err(Error::System)?;
-        runtime.block_on(plan.record(reader, output, stopper, progress)).map_err(Error::Write)
+        let pace = Pace {
+            pid: plan.pid,
+            is_launch: plan.launch.is_some(),
+            is_timeline: plan.options.timeline.is_some(),
+            heartbeat: plan.on_host(PERIODS_IN_HEARTBEAT).clamp(HEARTBEAT, 5 * HEARTBEAT),
+        };
+        let reader = Reader::spawn(backend, pace).map_err(Error::System)?;
+        runtime.block_on(plan.record(reader, first, rotation, stopper, progress)).map_err(Error::Write)
     }
 }
 
 impl Plan {
+    /// The time of some sampling periods if a host is recorded, and otherwise zero.
+    fn on_host(&self, periods: u32) -> Duration {
+        Duration::from_nanos(period_ns(&self.options)) * periods * u32::from(self.pid.is_none())
+    }
+
     fn info(&self, start: u64) -> Info {
         let since_start = Duration::from_nanos(raw::now().saturating_sub(start));
         let start_unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(since_start);
@@ -166,31 +223,41 @@ impl Plan {
             start_monotonic_ns: start,
             is_timeline: self.options.timeline.is_some(),
             is_launch: self.launch.is_some(),
+            lead_in_us: 0,
+            host: self.host_name.clone(),
         }
     }
 
-    async fn record(
+    async fn record<W: Write>(
         mut self,
         reader: Reader,
-        output: impl Write,
+        output: W,
+        (file_time, mut next_output): (Duration, impl FnMut() -> Option<W>),
         stopper: &Stopper,
         mut progress: impl FnMut(Progress),
     ) -> std::io::Result<()> {
         let (update_sender, updates) = mpsc::channel(8);
         let writer = Writer::new(output, self.info(raw::now()))?;
-        let processes =
+        let mut processes =
             Processes::new(self.options.name_sources, self.options.timeline.clone(), update_sender);
+        processes.alarms = self.alarms.take();
         let sees_kernel = self.kernel.is_some();
         let recorder = Recorder::new(writer, processes, period_ns(&self.options), self.kernel.take());
         let mut inputs = Inputs { recorder, reader, updates, stopper, has_ended: false };
 
-        let (target, start) = match self.launch.clone() {
-            Some((program, time)) => {
+        let (target, start) = match (self.launch.clone(), self.census.take(), self.pid.unwrap_or(0)) {
+            (Some((program, time)), _, pid) => {
                 (inputs.recorder.processes.follows_children, inputs.recorder.processes.awaited) =
-                    (true, Some(self.pid));
-                (format!("{program} (pid {})", self.pid), time)
+                    (true, self.pid);
+                (format!("{program} (pid {pid})"), time)
             }
-            None => (self.prepare_attach(&mut inputs).await?, raw::now()),
+            (None, Some((census, label)), _) => {
+                inputs.recorder.census = Some(census);
+                inputs.recorder.survey();
+                inputs.wait_for_sessions(MAX_PREPARATION).await?;
+                (label, raw::now())
+            }
+            (None, None, pid) => (prepare_attach(pid, &mut inputs).await?, raw::now()),
         };
         if self.options.timeline.is_some() && self.launch.is_none() {
             inputs.reader.begin_timeline();
@@ -204,47 +271,48 @@ impl Plan {
             notes::about_timeline(self.kind, timeline, &mut inputs.recorder.writer);
         }
         inputs.recorder.writer.info(self.info(start));
-        notes::about_backend(self.kind, sees_kernel)
-            .into_iter()
-            .for_each(|note| inputs.recorder.writer.note(note));
-        progress(Progress::Began { target: &target, backend: self.kind });
+        let note = notes::about_backend(self.kind, sees_kernel);
+        note.iter().for_each(|note| inputs.recorder.writer.note(note.clone()));
+        progress(Progress::Began { target: &target, backend: self.kind, is_host: self.pid.is_none() });
 
         let elapsed = || Duration::from_nanos(raw::now() - start);
         let deadline = self
             .options
             .duration
             .and_then(|duration| Instant::now().checked_add(duration.saturating_sub(elapsed())));
-        let mut last_account = Instant::now();
+        let (mut last_account, mut last_progress) = (Instant::now(), Instant::now());
         while !inputs.has_ended && inputs.take_next(deadline).await? {
-            if last_account.elapsed() >= ACCOUNT_INTERVAL {
+            let recorder = &mut inputs.recorder;
+            if last_account.elapsed() >= self.on_host(PERIODS_IN_ACCOUNT).max(ACCOUNT_INTERVAL) {
                 last_account = Instant::now();
-                inputs.recorder.account();
-                progress(Progress::Running { elapsed: elapsed(), samples: inputs.recorder.samples });
+                recorder.account(true);
+            }
+            if last_progress.elapsed() >= ACCOUNT_INTERVAL {
+                last_progress = Instant::now();
+                progress(Progress::Running { elapsed: elapsed(), tally: recorder.take_tally() });
+            }
+            let is_full =
+                Duration::from_nanos(recorder.taken_until.saturating_sub(recorder.start)) >= file_time;
+            if let Some(output) = is_full.then(&mut next_output).flatten() {
+                recorder.rotate(Writer::new(output, self.info(recorder.taken_until))?)?;
+                note.iter().for_each(|note| recorder.writer.note(note.clone()));
             }
         }
-        inputs.recorder.account();
+        inputs.recorder.account(true);
         inputs.recorder.end = raw::now();
         inputs.wind_down().await?;
         inputs.recorder.finish()
     }
+}
 
-    /// Returns the target's label.
-    async fn prepare_attach(&self, inputs: &mut Inputs<'_, impl Write>) -> std::io::Result<String> {
-        let process = inputs.recorder.processes.attach(self.pid, &mut inputs.recorder.writer);
-        let is_stopped = process.borrow().target.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'));
-        let deadline = Some(Instant::now() + if is_stopped { Duration::ZERO } else { MAX_PREPARATION });
-        let is_catching_up = || {
-            let Process { feed, events, .. } = &*process.borrow();
-            feed.as_ref().is_some_and(NameFeed::is_catching_up)
-                || events.as_ref().is_some_and(EventFeed::is_starting)
-        };
-        while is_catching_up() && !inputs.has_ended && inputs.take_next(deadline).await? {}
-        let process = process.borrow();
-        notes::about_process(&process, is_stopped)
-            .into_iter()
-            .for_each(|note| inputs.recorder.writer.note(note));
-        Ok(process.label())
-    }
+/// Returns the target's label.
+async fn prepare_attach(pid: u32, inputs: &mut Inputs<'_, impl Write>) -> std::io::Result<String> {
+    let process = inputs.recorder.processes.attach(pid, &mut inputs.recorder.writer);
+    let is_stopped = process.borrow().target.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'));
+    inputs.wait_for_sessions(if is_stopped { Duration::ZERO } else { MAX_PREPARATION }).await?;
+    let process = process.borrow();
+    notes::about_process(&process, is_stopped).into_iter().for_each(|note| inputs.recorder.writer.note(note));
+    Ok(process.label())
 }
 
 /// Everything that a recording waits for.
@@ -269,6 +337,20 @@ impl<W: Write> Inputs<'_, W> {
             },
         }
         Ok(true)
+    }
+
+    async fn wait_for_sessions(&mut self, patience: Duration) -> std::io::Result<()> {
+        let deadline = Some(Instant::now() + patience);
+        let is_catching_up = |process: &Shared| {
+            let Process { feed, events, .. } = &*process.borrow();
+            feed.as_ref().is_some_and(NameFeed::is_catching_up)
+                || events.as_ref().is_some_and(EventFeed::is_starting)
+        };
+        while self.recorder.processes.all().any(is_catching_up)
+            && !self.has_ended
+            && self.take_next(deadline).await?
+        {}
+        Ok(())
     }
 
     /// Takes the last samples, then the last events.

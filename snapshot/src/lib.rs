@@ -6,6 +6,7 @@
 mod chunk;
 mod events;
 mod framing;
+mod join;
 mod model;
 mod reader;
 mod tables;
@@ -13,6 +14,7 @@ mod writer;
 
 pub use events::*;
 pub use framing::MAGIC;
+pub use join::{Joined, Part};
 pub use model::*;
 pub use reader::{Ending, ReadError, Reader};
 pub use tables::{Records, Tables};

@@ -55,6 +55,19 @@ pub struct Info {
     /// Whether the recorder started the program.
     #[prost(bool, tag = 7)]
     pub is_launch: bool,
+    /// In a timeline that a trigger began, how much comes before it, with only samples of the CPU.
+    #[prost(uint64, tag = 8)]
+    pub lead_in_us: u64,
+    /// The name of the machine, if all its processes or a cgroup were recorded.
+    #[prost(string, tag = 9)]
+    pub host: String,
+}
+
+impl Info {
+    /// The CPU time that one sample stands for.
+    pub fn period_ns(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency.max(1))
+    }
 }
 
 /// One program image of one process. An `exec` starts a new row.
@@ -81,12 +94,33 @@ pub struct Process {
     /// The CPU time that the kernel accounted to the process while it was recorded.
     #[prost(uint64, tag = 7)]
     pub accounted_cpu_ns: u64,
-    /// The short id of its container, or empty.
+    /// The id of its container, or the first 12 digits of that, or empty.
     #[prost(string, tag = 8)]
     pub container: String,
     /// How long a CPU limit held its cgroup back while it was recorded, added up over CPUs.
     #[prost(uint64, tag = 9)]
     pub throttled_ns: u64,
+    /// The uid of its Kubernetes pod, or empty.
+    #[prost(string, tag = 10)]
+    pub pod_uid: String,
+    /// That pod's namespace and name, as `NAMESPACE/NAME`, if the kubelet's folder of logs gave them.
+    #[prost(string, tag = 11)]
+    pub pod_name: String,
+    /// Its systemd service or scope, or empty.
+    #[prost(string, tag = 12)]
+    pub unit: String,
+}
+
+impl Process {
+    /// The id of its container, as container tools print it.
+    pub fn short_container(&self) -> &str {
+        &self.container[..self.container.floor_char_boundary(12)]
+    }
+
+    /// Its pod's name, or else its uid.
+    pub fn pod(&self) -> &str {
+        if self.pod_name.is_empty() { &self.pod_uid } else { &self.pod_name }
+    }
 }
 
 /// A thread of a process.
@@ -322,9 +356,38 @@ pub enum Loss {
     Uncertain = 9,
     TooManyThreads = 10,
     TimelineRecords = 11,
+    ExitedUnread = 12,
+    Unreadable = 13,
+    SlowTarget = 14,
 }
 
 impl Loss {
+    /// Every cause.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..).map_while(|number| Self::try_from(number).ok())
+    }
+
+    /// Its name in JSON and in metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BufferFull => "buffer-full",
+            Self::Throttled => "throttled",
+            Self::ProcessEventsLost => "process-events",
+            Self::RuntimeEventsLost => "runtime-events",
+            Self::TooManyProcesses => "too-many-processes",
+            Self::CutByKernel => "cut-by-kernel",
+            Self::CutTooDeep => "cut-too-deep",
+            Self::CutUnreadableStack => "cut-unreadable-stack",
+            Self::CutNoUnwindInfo => "cut-no-unwind-info",
+            Self::Uncertain => "uncertain",
+            Self::TooManyThreads => "too-many-threads",
+            Self::TimelineRecords => "timeline-records",
+            Self::ExitedUnread => "exited-unread",
+            Self::Unreadable => "unreadable",
+            Self::SlowTarget => "slow-target",
+        }
+    }
+
     /// What was counted, to follow the count in a sentence.
     pub fn describe(self) -> &'static str {
         match self {
@@ -340,6 +403,15 @@ impl Loss {
             Self::Uncertain => "stacks that may lack a caller, because part was walked by frame pointers",
             Self::TooManyThreads => "threads left out of the timeline because there were too many",
             Self::TimelineRecords => "waits or I/O operations lost because the recorder fell behind",
+            Self::ExitedUnread => {
+                "processes that exited before they could be read, so their frames are unknown"
+            }
+            Self::Unreadable => {
+                "processes left out because they could not be inspected (see clrscope doctor)"
+            }
+            Self::SlowTarget => {
+                "processes whose files or memory took too long to read, so some frames are unknown"
+            }
         }
     }
 }

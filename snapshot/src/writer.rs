@@ -1,5 +1,6 @@
 //! Interns rows and appends them to a snapshot, a chunk at a time.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::io::{self, Write};
 use std::mem;
@@ -70,6 +71,7 @@ pub struct Writer<W> {
     texts: Interner<String>,
     notes: Vec<String>,
     coverage: Vec<Coverage>,
+    losses: BTreeMap<Loss, u64>,
 }
 
 impl<W: Write> Writer<W> {
@@ -97,6 +99,7 @@ impl<W: Write> Writer<W> {
             texts: Interner::new(REMEMBERED_TEXTS),
             notes: Vec::new(),
             coverage: Vec::new(),
+            losses: BTreeMap::new(),
         };
         writer.text("");
         writer.flush(0)?;
@@ -230,6 +233,7 @@ impl<W: Write> Writer<W> {
 
     /// Adds to the count of something lost.
     pub fn lost(&mut self, cause: Loss, count: u64) {
+        *self.losses.entry(cause).or_default() += count;
         let losses = &mut self.chunk.losses;
         match losses.iter_mut().find(|loss| loss.cause() == cause) {
             Some(loss) => loss.count += count,
@@ -244,6 +248,16 @@ impl<W: Write> Writer<W> {
             self.notes.push(note.clone());
             self.chunk.notes.push(note);
         }
+    }
+
+    /// What was lost so far.
+    pub fn losses(&self) -> &BTreeMap<Loss, u64> {
+        &self.losses
+    }
+
+    /// Whether anything was added since the last chunk.
+    pub fn has_news(&self) -> bool {
+        self.chunk != Chunk::default()
     }
 
     /// Whether so much is waiting that it should be flushed before more is added.

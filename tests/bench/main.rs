@@ -1,5 +1,6 @@
 //! Measures what clrscope costs, side by side with its peers. `docs/performance.md` gives the method.
 
+mod agent;
 mod cgroup;
 mod reading;
 mod recorder;
@@ -56,7 +57,7 @@ fn start_perf(mut command: Command) -> Child {
 }
 
 fn main() {
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("time-taken", time_taken::run),
         ("recorder", recorder::cpu_and_size),
         ("memory", recorder::memory),
@@ -64,6 +65,7 @@ fn main() {
         ("launch", startup::launch_delay),
         ("timeline", timeline::under_load),
         ("events", timeline::cost_of_events),
+        ("agent", agent::run),
         ("report", reading::report),
         ("viewer", reading::viewer),
     ];

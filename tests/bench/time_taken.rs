@@ -21,7 +21,7 @@ const SETTLE: Duration = Duration::from_millis(300);
 type Measure = fn(&mut Target) -> f64;
 
 /// The percentage of its time that the target lost to gaps.
-fn window(target: &mut Target) -> f64 {
+pub fn window(target: &mut Target) -> f64 {
     std::thread::sleep(SETTLE);
     target.gaps();
     let measure = |_| {

@@ -6,6 +6,7 @@ mod bad_input;
 mod deployments;
 mod endings;
 mod findings;
+mod host;
 mod interchange;
 mod launch;
 mod lines;

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use clrscope_testkit::agent::Agent;
 use clrscope_testkit::dotnet::RUNTIMES;
 use clrscope_testkit::programs::{self, scenario};
 use clrscope_testkit::recorder::Clrscope;
+use clrscope_testkit::run;
+use clrscope_testkit::sandbox::Sandbox;
 use clrscope_testkit::target::{Target, send};
 use nix::sys::signal::Signal;
 
@@ -60,4 +63,36 @@ fn a_long_compilation_is_whole_and_named() {
     let (rooted, unknown) = CLRSCOPE.launch(&programs::compiler(folder.path(), 300), &[]).quality();
     println!("{rooted:.3}% reach their root, {unknown:.3}% hold an unknown frame");
     assert!(rooted > 99.9 && unknown < 0.05);
+}
+
+#[test]
+fn the_agent_stays_flat_over_a_thousand_process_starts() {
+    let (sandbox, folder) = (Sandbox::create(), tempfile::tempdir().unwrap());
+    let agent = Agent::start(Agent::command(
+        CLRSCOPE,
+        &sandbox,
+        folder.path(),
+        &["--rotate", "5s", "-F", "99", "--on-gc-pause", "1m"],
+    ));
+    let after_starts = |count: usize| {
+        for (number, major) in RUNTIMES.into_iter().cycle().take(count).enumerate() {
+            let mut command = scenario(major, "names");
+            command.arg(if number % 50 == 0 { "0.7" } else { "0.02" }).env("TMPDIR", folder.path());
+            match number % 4 {
+                0 => run(&mut sandbox
+                    .bundle(&format!("docker/{number:064x}"), command.env("TMPDIR", "/tmp"), |_| {})
+                    .command()),
+                _ => run(&mut sandbox.enter("", &command)),
+            }
+            .unwrap();
+        }
+        agent.wait_for_more(r#"clrscope_snapshots_total{outcome="saved"}"#, 2.0);
+        ["process_resident_memory_bytes", "process_open_fds", "clrscope_processes"]
+            .map(|name| agent.metric(name))
+    };
+    let (early, late) = (after_starts(200), after_starts(800));
+    println!("Bytes, descriptors and processes after 200 starts: {early:?}; after 1,000: {late:?}");
+    assert!(late[0] < 1.1 * early[0] && late[1] <= early[1] + 1.0 && late[2] == 0.0);
+    println!("{} exited unread", agent.metric(r#"clrscope_lost_total{cause="exited-unread"}"#));
+    agent.stop();
 }

@@ -1,10 +1,12 @@
 //! Real .NET runtimes and target programs, for the tests, the benchmark and the demo.
 
+pub mod agent;
 pub mod dotnet;
 pub mod event_pipe;
 pub mod programs;
 pub mod recorder;
 pub mod report;
+pub mod sandbox;
 pub mod target;
 
 use std::path::{Path, PathBuf};

@@ -64,8 +64,13 @@ impl Clrscope {
 
     /// Attaches, and waits until the recording has begun.
     pub fn attach(self, pid: u32, options: &[&str]) -> Recorder {
+        self.start(&[&["-p", &pid.to_string()], options].concat())
+    }
+
+    /// Starts `clrscope record OPTIONS`, and waits until the recording has begun.
+    pub fn start(self, options: &[&str]) -> Recorder {
         let snapshot = Snapshot::new(self);
-        let mut command = self.command(&["record", "-p", &pid.to_string(), "-o"]);
+        let mut command = self.command(&["record", "-o"]);
         command.arg(snapshot.path()).args(options);
         Recorder::start(command, snapshot)
     }

@@ -13,6 +13,8 @@ pub struct Snapshot {
     clrscope: Clrscope,
     /// Deleted with it.
     pub folder: TempDir,
+    /// The snapshot, or the agent's folder, within that.
+    pub name: PathBuf,
 }
 
 /// Folded stacks: each path from root to leaf, with its microseconds.
@@ -21,12 +23,12 @@ pub struct Stacks(pub Vec<(String, f64)>);
 impl Snapshot {
     /// A place for a snapshot that is yet to be recorded.
     pub fn new(clrscope: Clrscope) -> Self {
-        Self { clrscope, folder: tempfile::tempdir().unwrap() }
+        Self { clrscope, folder: tempfile::tempdir().unwrap(), name: "test.csnap".into() }
     }
 
     /// The file.
     pub fn path(&self) -> PathBuf {
-        self.folder.path().join("test.csnap")
+        self.folder.path().join(&self.name)
     }
 
     /// `clrscope ARGUMENTS FILE`

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 /// A program that has said that it is ready. Dropping it kills it.
 pub struct Target {
     child: Child,
+    /// That of the child, unless it only starts the program.
+    pub(crate) pid: u32,
     output: BufReader<ChildStdout>,
     /// What followed the word `ready`.
     pub greeting: String,
@@ -31,7 +33,7 @@ impl Target {
         command.envs(["TMPDIR", "SCRATCH"].map(|name| (name, folder.path())));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
-        let mut target = Self { child, output, greeting: String::new(), folder };
+        let mut target = Self { pid: child.id(), child, output, greeting: String::new(), folder };
         let line = target.read_line();
         target.greeting = line
             .strip_prefix("ready")
@@ -49,7 +51,7 @@ impl Target {
 
     /// Its process id.
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.pid
     }
 
     /// Sends it a signal, and for `SIGSTOP` waits until it has stopped.

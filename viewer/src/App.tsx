@@ -111,6 +111,7 @@ function Shell({ about }: { about: About }) {
       <header>
         <h1>{about.subject}</h1>
         <span class="quiet">
+          {about.start && `${about.start} · `}
           {about.duration > 0 && `${time(about.duration)} · `}
           {about.backend}
           {about.files.length === 1 && ` · ${about.files[0]}`}

@@ -9,6 +9,8 @@ export const FILTERS = [
   "to",
   "process",
   "container",
+  "pod",
+  "unit",
   "thread",
   "state",
   "request",

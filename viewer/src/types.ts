@@ -7,6 +7,8 @@ export type Pair = [name: string, value: string];
 export interface About {
   files: string[];
   subject: string;
+  /** By the clock, unless it was imported. */
+  start: string | null;
   duration: number;
   backend: string;
   isTimeline: boolean;
@@ -22,6 +24,8 @@ export interface Overview {
   unit: Unit;
   states: { name: string; value: number }[];
   subsystems: { name: string; value: number }[];
+  /** By the name of their filter, if there are several processes. */
+  groups: Record<string, { key: string; label: string; total: number }[]> | null;
   vitals: {
     allocation_rate: number | null;
     heap_bytes: number | null;

@@ -32,7 +32,10 @@ export async function view(test, ...files) {
   });
   const [page, faults] = [await context.newPage(), []];
   page.on("pageerror", (error) => faults.push(error.message));
-  page.on("request", (request) => request.url().startsWith(address) || faults.push(request.url()));
+  page.on(
+    "request",
+    (request) => request.url().startsWith(address.split("?")[0]) || faults.push(request.url()),
+  );
   test.after(() => context.close().then(() => assert.deepEqual(faults, [])));
   await page.goto(address);
   await page.getByRole("heading", { level: 1 }).waitFor();

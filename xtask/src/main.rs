@@ -34,7 +34,7 @@ enum Task {
     },
     /// Measure clrscope's cost beside perf's and EventPipe's
     Bench {
-        /// Run only these parts: time-taken, recorder, memory, attach, launch, timeline, events, report, viewer
+        /// Run only these parts: time-taken, recorder, memory, attach, launch, timeline, events, agent, report, viewer
         parts: Vec<String>,
     },
 }
@@ -94,7 +94,7 @@ fn test(full: bool, filter: Option<&str>) -> Result<()> {
     packages::install(Need::Test)?;
     install_dotnet()?;
     install_viewer_tools()?;
-    run(cargo(&["test", "--workspace", "--lib"]).args(filter))?;
+    run(cargo(&["test", "--workspace", "--lib", "--bins"]).args(filter))?;
     run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter).args(ONE_AT_A_TIME))?;
     if full {
         run(cargo_as_root(&["test", "--release", "--test", "soak"]).args(filter).args(ONE_AT_A_TIME))?;

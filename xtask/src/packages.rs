@@ -24,10 +24,12 @@ fn needed(need: Need) -> &'static [(&'static str, &'static str)] {
             ("musl-gcc", "musl-tools"),
             ("objcopy", "binutils"),
             ("setpriv", "util-linux"),
+            ("runc", "runc"),
+            ("kill", "procps"),
             ("openssl", "openssl"),
             ("chromium", "chromium"),
         ],
-        Need::Bench => &[("wrk", "wrk"), ("perf", "linux-perf"), ("/usr/bin/time", "time")],
+        Need::Bench => &[("wrk", "wrk"), ("runc", "runc"), ("perf", "linux-perf"), ("/usr/bin/time", "time")],
     }
 }
 

@@ -3,14 +3,20 @@
 mod chrome;
 mod firefox;
 mod folded;
+mod numbered;
+mod otlp;
 mod paths;
 mod pprof;
+mod pyroscope;
+mod services;
 mod speedscope;
 mod svg;
 
 pub use chrome::write_chrome;
 pub use firefox::write_firefox;
 pub use folded::write_folded;
+pub use otlp::otlp_request;
 pub use pprof::write_pprof;
+pub use pyroscope::pyroscope_request;
 pub use speedscope::write_speedscope;
 pub use svg::write_svg;

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use prost::Message;
 
-use crate::measure::Unit;
+use super::numbered::Numbered;
+use crate::measure::{Measure, Unit};
 use crate::named::Named;
 use crate::profile::Profile;
 use crate::tree::CallTree;
@@ -26,6 +27,10 @@ struct File {
     time_nanos: u64,
     #[prost(uint64, tag = 10)]
     duration_nanos: u64,
+    #[prost(message, optional, tag = 11)]
+    period_type: Option<Pair>,
+    #[prost(uint64, tag = 12)]
+    period: u64,
 }
 
 /// A `ValueType`, or the first two fields of a `Function` or a `Line`.
@@ -50,15 +55,29 @@ struct Location {
 
 /// Writes a sample for each call path.
 pub fn write_pprof(profile: &Profile, output: impl Write) -> io::Result<()> {
-    let (tables, methods) = (&profile.snapshot.tables, profile.snapshot.methods.all());
+    let (tables, mut methods) = (&profile.snapshot.tables, Numbered::default());
     let unit = if profile.unit == Unit::Time { "nanoseconds" } else { profile.unit.name() };
+    let mut samples = Vec::new();
+    CallTree::new(profile).for_each_path(|path, weight| {
+        samples.push(Sample {
+            locations: path.iter().rev().map(|&method| methods.number(method).into()).collect(),
+            values: vec![weight],
+        });
+    });
     // Ids count from 1, as do the strings after the empty one, so a method has one number for all three.
-    let (ids, names) = (1..=methods.len() as u64, methods.iter().map(|method| &*method.name));
-    let mut file = File {
-        sample_types: vec![Pair(ids.end() + 1, ids.end() + 2)],
-        samples: Vec::new(),
+    let (ids, names) = (
+        1..=methods.rows.len() as u64,
+        methods.rows.iter().map(|&method| &*profile.snapshot.methods[method].name),
+    );
+    let measure = || Pair(ids.end() + 1, ids.end() + 2);
+    let is_periodic = profile.measure == Measure::Cpu && profile.unit == Unit::Time;
+    let file = File {
+        sample_types: vec![measure()],
+        period_type: is_periodic.then(measure),
+        period: if is_periodic { tables.info.period_ns() } else { 0 },
+        samples,
         locations: ids.clone().map(|id| Location { id, lines: vec![Pair(id, 0)] }).collect(),
-        functions: ids.map(|id| Pair(id, id)).collect(),
+        functions: ids.clone().map(|id| Pair(id, id)).collect(),
         strings: [""]
             .into_iter()
             .chain(names)
@@ -68,15 +87,6 @@ pub fn write_pprof(profile: &Profile, output: impl Write) -> io::Result<()> {
         time_nanos: tables.info.start_unix_us.saturating_mul(1000),
         duration_nanos: tables.duration_us.saturating_mul(1000),
     };
-    let mut path = Vec::new();
-    for node in &CallTree::new(profile).nodes {
-        path.truncate(node.depth as usize);
-        path.push(u64::from(node.method) + 1);
-        if node.own > 0 {
-            file.samples
-                .push(Sample { locations: path.iter().rev().copied().collect(), values: vec![node.own] });
-        }
-    }
     let mut output = flate2::write::GzEncoder::new(output, flate2::Compression::fast());
     output.write_all(&file.encode_to_vec())?;
     output.finish().map(drop)

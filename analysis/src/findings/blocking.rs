@@ -17,7 +17,7 @@ const EXAMINED_WAITS: usize = 200;
 
 /// Blocked time matters from 100 ms, and from a twentieth of the recording.
 fn matters(ns: u64, selection: &Selection) -> bool {
-    ns >= 100_000_000 && ns / 1000 >= selection.duration_us() / 20
+    ns >= 100_000_000 && ns / 1000 >= selection.timeline_us() / 20
 }
 
 fn on_pool_threads(selection: &Selection, keep: impl Fn(&Sample) -> bool + Sync) -> Option<Weights> {

@@ -15,7 +15,7 @@ fn percent(part: u64, whole: u64) -> f64 {
 }
 
 fn duration_ns(selection: &Selection) -> u64 {
-    selection.duration_us().saturating_mul(1000)
+    selection.timeline_us().saturating_mul(1000)
 }
 
 pub fn gc_pressure(selection: &Selection, cpu: &Weights) -> Option<Finding> {

@@ -11,14 +11,12 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 use clrscope_analysis::{CallTree, Detail, Filters, Measure, Profile, Selection, Snapshot, printable};
-use clrscope_collector::{
-    self as collector, BackendKind, NameSources, Options, Recording, Stopper, TimelineOptions,
-};
+use clrscope_collector::{self as collector, NameSources, Options, Recording, Stopper, TimelineOptions};
 use clrscope_snapshot::EventGroup;
 use indicatif::DecimalBytes;
 use progress::ProgressLine;
 
-use crate::args::{Backend, Mode, NameSource, Record, View};
+use crate::args::{Mode, NameSource, Record, View};
 use crate::output::{self, Output};
 use crate::{report, signals, view};
 
@@ -61,14 +59,18 @@ fn timeline(args: &Record) -> Result<Option<TimelineOptions>> {
     Ok(Some(TimelineOptions { groups, keeps_sensitive: args.keep_sensitive }))
 }
 
+fn is_host(args: &Record) -> bool {
+    args.process.is_none() && args.command.is_empty()
+}
+
 fn options(args: &Record, timeline: Option<TimelineOptions>) -> Options {
-    let allows = |source| args.names.contains(&source);
+    // A host's processes get no session of ours unless their events are wanted anyway.
+    let has_events = timeline.as_ref().is_some_and(|timeline| timeline.runtime_groups().next().is_some());
+    let is_default = |source| source != NameSource::Events || !is_host(args) || has_events;
+    let allows =
+        |source| if args.names.is_empty() { is_default(source) } else { args.names.contains(&source) };
     Options {
-        backend: match args.backend {
-            Backend::Auto => None,
-            Backend::Ebpf => Some(BackendKind::Ebpf),
-            Backend::Perf => Some(BackendKind::Perf),
-        },
+        backend: args.backend.kind(),
         timeline,
         frequency: args.frequency,
         duration: args.duration,
@@ -82,11 +84,7 @@ fn options(args: &Record, timeline: Option<TimelineOptions>) -> Options {
 
 /// `NAME-20270102-153000.csnap`, in UTC, with a number added if that is taken.
 fn default_path(name: &str) -> PathBuf {
-    let name: String = name
-        .chars()
-        .filter(|character| character.is_alphanumeric() || "._".contains(*character))
-        .take(64)
-        .collect();
+    let name = output::file_name_part(name);
     let time = humantime::format_rfc3339_seconds(SystemTime::now())
         .to_string()
         .replace(['-', ':', 'Z'], "")
@@ -113,12 +111,17 @@ fn launch_name(command: &[std::ffi::OsString]) -> String {
 pub fn run(args: Record) -> Result<ExitCode> {
     let timeline = timeline(&args)?;
     let pid = args.process.as_deref().map(collector::find_process).transpose()?;
-    let name = pid.map_or_else(|| launch_name(&args.command), collector::process_name);
+    let host = is_host(&args).then(|| args.host.host()).transpose()?;
+    let name = match pid {
+        Some(pid) => collector::process_name(pid),
+        None if host.is_some() => "host".to_owned(),
+        None => launch_name(&args.command),
+    };
     let path = args.output.clone().unwrap_or_else(|| default_path(&name));
     let uses_stdout = output::is_standard_stream(&path);
     if uses_stdout {
         ensure!(
-            pid.is_some(),
+            args.command.is_empty(),
             "a launched program keeps standard output, so -o - cannot use it. Give -o a file"
         );
         ensure!(
@@ -140,9 +143,12 @@ pub fn run(args: Record) -> Result<ExitCode> {
     timeline.iter().flat_map(TimelineOptions::side_effects).for_each(|effect| say!("Note: {effect}."));
     let (is_timeline, options) = (timeline.is_some(), options(&args, timeline));
 
-    if let Some(pid) = pid {
+    if args.command.is_empty() {
         signals::stop_on_signal(&stopper, None)?;
-        let recording = Recording::attach(pid, args.native, options)?;
+        let recording = match host {
+            Some(host) => Recording::host(host, None, options)?,
+            None => Recording::attach(pid.unwrap_or_default(), args.host.native, options)?,
+        };
         record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, false))?;
         summarise(sink, is_timeline, !uses_stdout)?;
         open_viewer()?;
@@ -192,7 +198,7 @@ fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> 
     let selection = Selection::new(&snapshot, &Filters::default()).map_err(anyhow::Error::msg)?;
     let (profile, mut text) = (Profile::new(&selection, Measure::Cpu), Vec::new());
     report::write_summary(&mut text, &selection, &profile, false, None)?;
-    report::write_hot_spots(&mut text, &profile, &CallTree::new(&profile), TOP_METHODS)?;
+    report::write_top(&mut text, &selection, &profile, &CallTree::new(&profile), TOP_METHODS)?;
     say!("");
     if may_use_stdout {
         io::stdout().write_all(&text)?

@@ -33,14 +33,15 @@ impl ProgressLine {
 
     pub fn show(&mut self, progress: &Progress) {
         match *progress {
-            Progress::Began { target, backend } => {
-                let until = self.duration.map_or("until it exits".to_owned(), |duration| {
-                    format!("for {}", humantime::format_duration(duration))
-                });
+            Progress::Began { target, backend, is_host } => {
+                let until = self.duration.map_or(
+                    if is_host { "until stopped" } else { "until it exits" }.to_owned(),
+                    |duration| format!("for {}", humantime::format_duration(duration)),
+                );
                 say!("Recording {} with {backend} {until}. Ctrl-C stops early.", printable(target));
             }
-            Progress::Running { elapsed, samples } => {
-                let text = format!("{:.1} s, {} samples", elapsed.as_secs_f64(), HumanCount(samples));
+            Progress::Running { elapsed, ref tally } => {
+                let text = format!("{:.1} s, {} samples", elapsed.as_secs_f64(), HumanCount(tally.samples));
                 match &self.spinner {
                     Some(spinner) => {
                         spinner.set_message(text);

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use clrscope_analysis::{
-    Activity, CallTree, FileTimes, HotSpot, Named, Node, Profile, Quality, Row, Selection, Snapshot,
-    Subsystems, Summary, Table, ThreadKind, Times, Unit, Vitals, WallTime, findings, freezes, hot_spots,
-    wakers,
+    Activity, CallTree, FileTimes, Grouping, HotSpot, Named, Node, ProcessGroup, ProcessWeights, Profile,
+    Quality, Row, Selection, Snapshot, Subsystems, Summary, Table, ThreadKind, Times, Unit, Vitals, WallTime,
+    findings, freezes, hot_spots, wakers,
 };
-use clrscope_snapshot::{Ending, Loss, Process, Tier};
+use clrscope_snapshot::{Ending, Process, Tier};
 use serde_json::{Map, Value, json};
 
 use crate::args::Report;
@@ -25,23 +25,6 @@ fn tier_name(tier: Tier) -> &'static str {
     }
 }
 
-fn loss_name(cause: Loss) -> &'static str {
-    match cause {
-        Loss::BufferFull => "buffer-full",
-        Loss::Throttled => "throttled",
-        Loss::ProcessEventsLost => "process-events",
-        Loss::RuntimeEventsLost => "runtime-events",
-        Loss::TooManyProcesses => "too-many-processes",
-        Loss::CutByKernel => "cut-by-kernel",
-        Loss::CutTooDeep => "cut-too-deep",
-        Loss::CutUnreadableStack => "cut-unreadable-stack",
-        Loss::CutNoUnwindInfo => "cut-no-unwind-info",
-        Loss::Uncertain => "uncertain",
-        Loss::TooManyThreads => "too-many-threads",
-        Loss::TimelineRecords => "timeline-records",
-    }
-}
-
 fn states(times: &Times) -> Value {
     let ms = |activity: Activity| Unit::Time.value(times[activity]);
     let reasons = Activity::all()
@@ -54,6 +37,15 @@ fn states(times: &Times) -> Value {
         "idle": ms(Activity::Idle),
         "reasons": Value::from_iter(reasons),
     })
+}
+
+/// The weight of each process, container, pod and unit. The viewer gets the same.
+pub fn groups(selection: &Selection, profile: &Profile) -> Value {
+    let weights = ProcessWeights::new(selection, profile.measure);
+    let group = |group: ProcessGroup| json!({ "key": group.key, "label": group.label, "total": profile.unit.value(group.weight) });
+    Grouping::all()
+        .map(|grouping| (grouping.name(), Value::from_iter(weights.by(grouping).into_iter().map(group))))
+        .collect()
 }
 
 fn timeline(selection: &Selection, ui_thread: Option<&str>) -> Value {
@@ -101,22 +93,35 @@ pub fn write(
             "tiers": tiers,
         })
     };
-    let process = |process: &Process| json!({ "pid": process.pid, "name": process.name, "runtime": process.runtime, "container": process.container, "kernel_cpu": Unit::Time.value(process.accounted_cpu_ns) });
+    let process = |process: &Process| {
+        json!({
+            "pid": process.pid,
+            "name": process.name,
+            "runtime": process.runtime,
+            "container": process.short_container(),
+            "pod": process.pod(),
+            "pod_uid": process.pod_uid,
+            "unit": process.unit,
+            "kernel_cpu": Unit::Time.value(process.accounted_cpu_ns),
+        })
+    };
     let subsystems = Subsystems::new(profile.snapshot, &args.input.filters.define);
     let mut report = json!({
         "measure": profile.measure,
         "unit": profile.unit,
         "total": value(profile.total()),
         "duration": tables.duration_us as f64 / 1e3,
+        "start": (tables.info.start_unix_us > 0).then(|| crate::times::timestamp(tables.info.start_unix_us).to_string()),
         "backend": tables.info.backend,
         "frequency": tables.info.frequency,
         "processes": Value::from_iter(tables.processes.iter().map(process)),
+        "groups": groups(selection, profile),
         "quality": {
             "complete": profile.snapshot.ending == Ending::Complete,
             "samples": quality.samples,
             "reach_root_percent": percent(quality.reach_root, quality.samples),
             "unknown_frame_percent": percent(quality.with_unknown_frame, quality.samples),
-            "lost": Value::from_iter(tables.losses.iter().map(|(&cause, &count)| (loss_name(cause), count))),
+            "lost": Value::from_iter(tables.losses.iter().map(|(&cause, &count)| (cause.name(), count))),
             "notes": tables.notes,
         },
         "subsystems": Value::from_iter(subsystems.weights(selection, profile.measure).into_iter().map(|(name, weight)| (name, value(weight)))),

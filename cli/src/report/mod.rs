@@ -7,7 +7,8 @@ mod timeline;
 
 use anyhow::{Error, Result};
 use clrscope_analysis::{CallTree, Profile, Selection, Shape, Side, findings, group_of, require};
-pub use text::{write_hot_spots, write_summary};
+pub use json::groups;
+pub use text::{write_summary, write_top};
 
 use crate::args::Report;
 use crate::{compare, load, markdown, output};
@@ -16,7 +17,7 @@ fn write_markdown(args: &Report, selection: &Selection, profile: &Profile) -> Re
     let mut text = Vec::new();
     markdown::write_report(&mut text, selection, profile, &findings(selection, args.ui_thread.as_deref()))?;
     if let Some(path) = &args.baseline {
-        let baseline = load::snapshot(path, &args.input.symbols)?;
+        let baseline = load::snapshot(path, &args.input.filters.times, &args.input.symbols)?;
         let (old_selection, old_profile) = load::select(&baseline, &args.input.filters)?;
         let shape = Shape { folds_framework: profile.snapshot.methods.has_user_code(), ..Shape::default() };
         let [old_tree, tree] = [&old_profile, profile].map(|profile| CallTree::shaped(profile, &shape));
@@ -29,7 +30,7 @@ fn write_markdown(args: &Report, selection: &Selection, profile: &Profile) -> Re
 }
 
 pub fn run(args: &Report) -> Result<()> {
-    let snapshot = load::snapshot(&args.input.file, &args.input.symbols)?;
+    let snapshot = load::snapshot(&args.input.file, &args.input.filters.times, &args.input.symbols)?;
     let (selection, profile) = load::select(&snapshot, &args.input.filters)?;
     if args.markdown {
         return write_markdown(args, &selection, &profile);
@@ -55,13 +56,16 @@ pub fn run(args: &Report) -> Result<()> {
             out,
             &selection,
             &profile,
-            args.input.filters.filters().is_set(),
+            args.input.filters.filters(&snapshot).is_set(),
             args.ui_thread.as_deref(),
         )?;
+        if let Some(grouping) = args.by {
+            return text::write_groups(out, &selection, &profile, grouping, args.top);
+        }
         match &lines {
             Some(lines) => source::write(out, &profile, lines, args.source_root.as_deref()),
             None if args.tree => text::write_tree(out, &profile, &tree, args.min_percent),
-            None => write_hot_spots(out, &profile, &tree, args.top),
+            None => write_top(out, &selection, &profile, &tree, args.top),
         }
     })
 }

@@ -3,17 +3,19 @@
 use std::io::{self, Write};
 
 use clrscope_analysis::{
-    CallTree, Detail, HotSpot, Measure, Profile, Quality, Selection, Snapshot, accuracy_of, findings,
-    group_of, hot_spots, printable,
+    CallTree, Detail, Grouping, HotSpot, Measure, Named, ProcessWeights, Profile, Quality, Selection,
+    Snapshot, accuracy_of, findings, group_of, hot_spots, printable,
 };
 use clrscope_snapshot::Accuracy;
 use indicatif::HumanCount;
 
 use super::timeline;
+use crate::times::clock;
 use crate::units::{from_ms, percent, share, time};
 
 /// Deeper than this, the tree prints the depth in place of more indentation.
 const MAX_INDENT: u32 = 48;
+const TOP_PROCESSES: usize = 10;
 
 pub fn write_heading(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
     let (info, duration) = (&snapshot.tables.info, time(snapshot.tables.duration_us.saturating_mul(1000)));
@@ -22,7 +24,14 @@ pub fn write_heading(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()>
         return writeln!(out, "{}: imported from {}", snapshot.subject(), printable(&info.backend));
     }
     let (mode, backend) = (if info.is_timeline { " timeline" } else { "" }, printable(&info.backend));
-    writeln!(out, "{}: {duration}{mode} at {} Hz, {backend} back end", snapshot.subject(), info.frequency)
+    let is_dated = !info.host.is_empty() || info.lead_in_us > 0;
+    let from = if is_dated { format!(" from {}", clock(info.start_unix_us)) } else { String::new() };
+    writeln!(
+        out,
+        "{}: {duration}{mode}{from} at {} Hz, {backend} back end",
+        snapshot.subject(),
+        info.frequency
+    )
 }
 
 pub fn write_summary(
@@ -53,7 +62,9 @@ pub fn write_summary(
     write!(out, "{}: {qualifier}{total} in {} {parts}", measure.title(), HumanCount(quality.samples))?;
     match tables.processes.iter().fold(0u64, |sum, process| sum.saturating_add(process.accounted_cpu_ns)) {
         _ if is_filtered => writeln!(out, " that pass the filters")?,
-        accounted if measure == Measure::Cpu && !tables.info.recorder.is_empty() => {
+        accounted
+            if measure == Measure::Cpu && !tables.info.recorder.is_empty() && tables.info.lead_in_us == 0 =>
+        {
             writeln!(out, " (the kernel counted {})", time(accounted))?
         }
         _ => writeln!(out)?,
@@ -97,13 +108,43 @@ fn remark(spot: &HotSpot) -> String {
     part("unoptimised", spot.unoptimised()).or(part("inlined", spot.inlined)).unwrap_or_default()
 }
 
-/// `limit` is 0 for all.
-pub fn write_hot_spots(
+/// `limit` is 0 for all, here and below.
+pub fn write_groups(
     out: &mut dyn Write,
+    selection: &Selection,
+    profile: &Profile,
+    grouping: Grouping,
+    limit: usize,
+) -> io::Result<()> {
+    let (groups, total) = (ProcessWeights::new(selection, profile.measure).by(grouping), profile.total());
+    let (shown, rest) = groups.split_at(if limit == 0 { groups.len() } else { limit.min(groups.len()) });
+    if !shown.is_empty() {
+        writeln!(out, "\n{:>16}  By {}", "Total", grouping.name())?;
+    }
+    shown.iter().try_for_each(|group| {
+        writeln!(out, "{}  {}", share(group.weight, total, profile.unit), group.label)
+    })?;
+    match rest.iter().map(|group| group.weight).sum() {
+        0 => Ok(()),
+        weight => writeln!(out, "{}  [{} more]", share(weight, total, profile.unit), rest.len()),
+    }
+}
+
+/// The hot spots, after the busiest processes if a host was recorded.
+pub fn write_top(
+    out: &mut dyn Write,
+    selection: &Selection,
     profile: &Profile,
     tree: &CallTree,
     limit: usize,
 ) -> io::Result<()> {
+    if !profile.snapshot.tables.info.host.is_empty() {
+        write_groups(out, selection, profile, Grouping::Process, limit.min(TOP_PROCESSES))?;
+    }
+    write_hot_spots(out, profile, tree, limit)
+}
+
+fn write_hot_spots(out: &mut dyn Write, profile: &Profile, tree: &CallTree, limit: usize) -> io::Result<()> {
     let (spots, total) = (hot_spots(profile, tree), profile.total());
     let shown =
         if limit == 0 { spots.len() } else { spots.iter().take(limit).filter(|spot| spot.own > 0).count() };

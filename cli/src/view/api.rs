@@ -19,7 +19,7 @@ pub fn answer(viewed: &'static Viewed, question: &str, pairs: Vec<(String, Strin
     match question {
         "about" => Ok(about(&query)),
         "overview" => overview(&query),
-        "findings" => Ok(json!(findings(&query.select(&query.args.filters())?, query.text("ui-thread")))),
+        "findings" => Ok(json!(findings(&query.select(&query.filters())?, query.text("ui-thread")))),
         "table" => table(&query),
         "tree" => stacks::tree(&query),
         "matched" => stacks::matched(&query),
@@ -49,6 +49,7 @@ fn about(query: &Query) -> Value {
         "files": Value::from_iter(query.viewed.snapshots.iter().map(|(name, _)| printable(name))),
         "subject": snapshot.subject(),
         "duration": tables.duration_us as f64 / 1e3,
+        "start": (tables.info.start_unix_us > 0).then(|| crate::times::clock(tables.info.start_unix_us)),
         "backend": printable(&tables.info.backend),
         "isTimeline": tables.info.is_timeline,
         "hasUserCode": snapshot.methods.has_user_code(),
@@ -75,6 +76,7 @@ fn overview(query: &Query) -> Result<Value> {
         "unit": profile.unit,
         "states": Value::from_iter(states.map(|(activity, ns)| json!({ "name": activity, "value": Unit::Time.value(ns) }))),
         "subsystems": Value::from_iter(weights.iter().map(|&(name, weight)| json!({ "name": name, "value": profile.unit.value(weight) }))),
+        "groups": (profile.snapshot.tables.processes.len() > 1).then(|| crate::report::groups(selection, profile)),
         "vitals": Vitals::of(selection),
         "samples": quality.samples,
         "reachRoot": percent(quality.reach_root, quality.samples),
@@ -86,7 +88,7 @@ fn table(query: &Query) -> Result<Value> {
     let table = query.text("kind").and_then(Table::from_name).context("there is no such table")?;
     clrscope_analysis::require(group_of(table.kind()), &query.snapshot().tables)
         .map_err(anyhow::Error::msg)?;
-    let selection = query.select(&query.args.filters())?;
+    let selection = query.select(&query.filters())?;
     let mut summary = Summary::of(table, &selection).context("these events were not recorded")?;
     let (mut events, groups) = (Vec::from_iter(selection.events(table.kind())), summary.groups.len());
     summary.groups.truncate(ROWS);

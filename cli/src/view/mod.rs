@@ -51,9 +51,15 @@ pub fn run(args: &View) -> Result<()> {
     let files = if args.files.is_empty() { vec![newest_snapshot()?] } else { args.files.clone() };
     let open = |path: &PathBuf| {
         let name = path.file_name().map_or(Path::new("-"), Path::new).to_string_lossy().into_owned();
-        Ok((name, load::snapshot(path, &args.symbols)?))
+        Ok((name, load::snapshot(path, &args.times, &args.symbols)?))
     };
-    let snapshots = files.iter().map(open).collect::<Result<_>>()?;
+    let snapshots: Vec<(_, Snapshot)> = files.iter().map(open).collect::<Result<_>>()?;
+    let tables = &snapshots[snapshots.len() - 1].1.tables;
+    args.times.check(tables).map_err(anyhow::Error::msg)?;
+    let range = ["from", "to"].into_iter().zip(args.times.offsets_in(tables));
+    let range =
+        Vec::from_iter(range.filter_map(|(name, time)| Some(format!("{name}={}", time?.as_secs_f64()))))
+            .join("&");
     let (source_root, (trees, thread_orders)) = (args.source_root.clone(), Default::default());
     let viewed = Box::leak(Box::new(Viewed { snapshots, source_root, trees, thread_orders }));
 
@@ -62,7 +68,9 @@ pub fn run(args: &View) -> Result<()> {
     })?;
     let mut secret = [0; 16];
     getrandom::fill(&mut secret)?;
-    let address = format!("http://{}/{}/", listener.local_addr()?, hex::encode(secret));
+    let address = format!("http://{}/{}/?{range}", listener.local_addr()?, hex::encode(secret))
+        .trim_end_matches('?')
+        .to_owned();
     let stopper = clrscope_collector::Stopper::default();
     crate::signals::stop_on_signal(&stopper, None)?;
     crate::output::print(|out| writeln!(out, "{address}"))?;

@@ -58,6 +58,10 @@ impl Query {
         &self.viewed.snapshots[self.side()].1
     }
 
+    pub fn filters(&self) -> Filters {
+        self.args.filters(self.snapshot())
+    }
+
     pub fn select(&self, filters: &Filters) -> Result<Selection<'static>> {
         Selection::new(self.snapshot(), filters).map_err(anyhow::Error::msg)
     }

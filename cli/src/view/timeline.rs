@@ -12,7 +12,7 @@ use super::query::Query;
 const MAX_THREADS: usize = 200;
 
 pub fn tracks(query: &Query) -> Result<Value> {
-    let (snapshot, tables, filters) = (query.snapshot(), &query.snapshot().tables, query.args.filters());
+    let (snapshot, tables, filters) = (query.snapshot(), &query.snapshot().tables, query.filters());
     // The tracks are what ranges and threads are picked from, so they show the rest too.
     let broad =
         Filters { from: None, to: None, threads: Vec::new(), activities: Vec::new(), ..filters.clone() };
@@ -46,12 +46,8 @@ pub fn tracks(query: &Query) -> Result<Value> {
     let threads = Value::from_iter(
         order.iter().skip(first).take(query.number("count").unwrap_or(40).min(MAX_THREADS)).map(thread),
     );
-    let unfiltered = query.select(&Filters { process: broad.process.clone(), ..Filters::default() })?;
-    let requests = query.select(&Filters {
-        process: broad.process.clone(),
-        request: broad.request.clone(),
-        ..Filters::default()
-    })?;
+    let unfiltered = query.select(&broad.of_processes())?;
+    let requests = query.select(&Filters { request: broad.request.clone(), ..broad.of_processes() })?;
     let has = |kind| !snapshot.events(kind).is_empty();
     let rounded = |values: Vec<f32>| {
         Vec::from_iter(values.into_iter().map(|value| (f64::from(value) * 1e3).round() / 1e3))

@@ -10,6 +10,8 @@ use super::metadata::{Metadata, Table, compressed, compressed_with_width};
 use crate::source::Source;
 
 const MAX_EMBEDDED_BYTES: usize = 64 << 20;
+/// Real ones grow two- or threefold.
+const MAX_INFLATION: usize = 20;
 const MAX_PATH_BYTES: usize = 4096;
 
 /// A portable PDB.
@@ -36,10 +38,8 @@ impl Pdb {
     pub(crate) fn embedded(entry: &Source, size: u32, id: &[u8]) -> Option<Self> {
         let bytes = entry.exactly(0, size.into())?;
         let deflated = bytes.strip_prefix(b"MPDB")?.get(4..)?;
-        Self::parse(
-            miniz_oxide::inflate::decompress_to_vec_with_limit(deflated, MAX_EMBEDDED_BYTES).ok()?.into(),
-            id,
-        )
+        let limit = MAX_EMBEDDED_BYTES.min(MAX_INFLATION * bytes.len());
+        Self::parse(miniz_oxide::inflate::decompress_to_vec_with_limit(deflated, limit).ok()?.into(), id)
     }
 
     /// The statement at an IL offset. Code that the compiler hid counts toward the statement before it.

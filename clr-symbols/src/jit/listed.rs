@@ -8,6 +8,9 @@ use super::{Context, Lazy, lazy, stdio_buffer};
 use crate::ranges::RangeMap;
 use crate::space::{Invalidation, Revision};
 
+/// Several times the methods of the largest applications. A longer list is taken to be endless.
+const MAX_ENTRIES: usize = 1 << 19;
+
 /// One file, and its entries so far.
 #[derive(Default)]
 struct List {
@@ -21,7 +24,9 @@ impl List {
     fn follow(&mut self, time: u64) -> Vec<Invalidation> {
         let mut changed = Vec::new();
         let Some(perf_map) = &mut self.file else { return changed };
-        while let Some(entry) = perf_map.next_by(time, self.may_have_grown) {
+        while self.entries.len() < MAX_ENTRIES
+            && let Some(entry) = perf_map.next_by(time, self.may_have_grown)
+        {
             // .NET 10 lists whole blocks of stubs, which later methods overlap. Stubs need no entry.
             if entry.name.starts_with("stub") {
                 continue;

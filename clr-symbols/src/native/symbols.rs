@@ -9,8 +9,13 @@ use blazesym::symbolize::{FindSymOpts, Symbolize};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::elf::Elf;
+use crate::source::Source;
 
-pub struct Symbols(ElfResolver);
+pub struct Symbols {
+    resolver: ElfResolver,
+    /// What was read from a file counts against its process for as long as the file is held.
+    _file: Source,
+}
 
 pub struct Found {
     pub name: String,
@@ -27,11 +32,12 @@ impl Symbols {
             copy.write_all_at(&elf.source.exactly(range.start, range.end - range.start)?, range.start)
                 .ok()?;
         }
-        ElfResolver::open(format!("/proc/self/fd/{}", copy.as_raw_fd())).ok().map(Self)
+        let resolver = ElfResolver::open(format!("/proc/self/fd/{}", copy.as_raw_fd())).ok()?;
+        Some(Self { resolver, _file: elf.source.clone() })
     }
 
     pub fn find(&self, address: u64) -> Option<Found> {
-        let symbol = self.0.find_sym(address, &FindSymOpts::Basic).ok()?.ok()?;
+        let symbol = self.resolver.find_sym(address, &FindSymOpts::Basic).ok()?.ok()?;
         Some(Found {
             name: demangle(symbol.name),
             start: symbol.addr,

@@ -50,6 +50,14 @@ impl Runtime {
         Self::may_be_in(file).then(|| Self::of_elf(file, &Elf::parse(target.open_mapped(file)?.bytes)?))?
     }
 
+    /// Whether a file's name alone shows that the process which maps it is .NET, or is about to be.
+    pub fn is_announced_by(file: &MappedFile) -> bool {
+        let name = file.name();
+        matches!(name, "dotnet" | "libhostfxr.so" | "libcoreclr.so")
+            || ["libmonosgen", "libmonobdwgc", "mono-sgen"].iter().any(|prefix| name.starts_with(prefix))
+            || file.holds_generated_code()
+    }
+
     /// Spares opening most files. A program itself may hold the runtime, under any name.
     pub(crate) fn may_be_in(file: &MappedFile) -> bool {
         let name = file.name();

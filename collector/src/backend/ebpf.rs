@@ -3,12 +3,14 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use clr_symbols::KernelSymbols;
-use clrscope_bpf::{self as bpf, ACCOUNT_BYTES, Body, Head, Losses, Programs, Timeline, TimerProgram};
+use clrscope_bpf::{
+    self as bpf, ACCOUNT_BYTES, Body, Head, Losses, Programs, Targets, Timeline, TimerProgram,
+};
 use clrscope_snapshot::{Loss, ThreadState};
 use perf_event::Sampler;
 use rustc_hash::FxHashMap;
 
-use super::{Backend, Scope, ebpf_records, perf_events};
+use super::{Backend, BackendKind, Scope, Started, ebpf_records, perf_events};
 use crate::host::process_exists;
 use crate::raw::{Moment, Record};
 
@@ -22,6 +24,7 @@ const LOSS_CAUSES: [Loss; 4] =
 pub struct Ebpf {
     timers: Vec<Sampler>,
     programs: Programs,
+    is_launch: bool,
     reported: Losses,
     reported_side_band_losses: u64,
     /// For each thread, the start of the episode whose stack was read.
@@ -29,37 +32,42 @@ pub struct Ebpf {
 }
 
 impl Ebpf {
-    /// Getting a second handle to a program takes CAP_SYS_ADMIN, so with less this reads kallsyms.
-    pub fn kernel_symbols(&mut self) -> KernelSymbols {
-        match self.programs.kernel_names() {
-            Ok(names) => KernelSymbols::new(move |address| names.find(address)),
-            Err(_) => KernelSymbols::from_kallsyms(),
-        }
-    }
-
     pub fn start(
         scope: Scope,
         period_ns: u64,
         program: TimerProgram,
         timeline: Option<Timeline>,
-    ) -> Result<Self, clrscope_bpf::Error> {
+    ) -> Result<Started, clrscope_bpf::Error> {
         // Opening the timers first finds out in microseconds whether we may.
         let mut builder = perf_events::timer(period_ns);
         builder.any_pid().include_kernel().exclude_idle(true).wakeup_watermark(SIDE_BAND_RING_BYTES / 4);
         let open = |cpu| builder.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
         let mut timers: Vec<_> =
             perf_events::online_cpus()?.into_iter().map(open).collect::<Result<_, _>>()?;
-        let mut programs = Programs::load(scope.pid(), timeline)?;
+        let targets = match scope {
+            Scope::Process(pid) => Targets::Process(pid),
+            Scope::Children => Targets::Children,
+            Scope::Host(cgroup) => Targets::Host(cgroup.map_or(&[], |cgroup| &cgroup.names)),
+        };
+        let (mut programs, kernel_names) = Programs::load(targets, timeline)?;
+        let verdicts = matches!(scope, Scope::Host(_)).then(|| programs.verdicts()).transpose()?;
         let program = programs.timer_program(program)?;
-        if let Scope::Children = scope {
-            programs.sample_descendants(std::process::id())?;
-        }
         for timer in &mut timers {
             timer.set_bpf(program)?;
             timer.enable()?;
         }
         let (reported, read_stacks) = Default::default();
-        Ok(Self { timers, programs, reported, reported_side_band_losses: 0, read_stacks })
+        let is_launch = matches!(scope, Scope::Children);
+        let backend = Box::new(Self {
+            timers,
+            programs,
+            is_launch,
+            reported,
+            reported_side_band_losses: 0,
+            read_stacks,
+        });
+        let kernel = Some(KernelSymbols::new(move |address| kernel_names.find(address)));
+        Ok(Started { backend, kind: BackendKind::Ebpf, kernel, verdicts })
     }
 
     fn accounts(&mut self) -> Vec<(Head, Box<bpf::Account>)> {
@@ -140,7 +148,9 @@ impl Backend for Ebpf {
     }
 
     fn tidy(&mut self, records: &mut Vec<Record>) {
-        self.programs.forget_targets(|pid| !process_exists(pid));
+        if self.is_launch {
+            self.programs.forget_targets(|pid| !process_exists(pid));
+        }
         let Ok(losses) = self.programs.losses() else { return };
         let before = std::mem::replace(&mut self.reported, losses);
         records.extend(

@@ -14,11 +14,11 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 
 use clr_symbols::KernelSymbols;
-use clrscope_bpf::{Timeline, TimerProgram};
+use clrscope_bpf::{Timeline, TimerProgram, Verdicts};
 use rustix::io::Errno;
 
 use crate::error::Error;
-use crate::host;
+use crate::host::{self, capabilities, cgroups::Cgroup};
 use crate::raw::{Moment, Record};
 
 /// A way of taking samples.
@@ -38,13 +38,15 @@ impl fmt::Display for BackendKind {
 
 /// What to sample.
 #[derive(Clone, Copy)]
-pub enum Scope {
+pub enum Scope<'a> {
     Process(u32),
     /// Every process that this thread starts from now on, and their descendants.
     Children,
+    /// Every process, or those in a cgroup.
+    Host(Option<&'a Cgroup>),
 }
 
-impl Scope {
+impl Scope<'_> {
     pub fn pid(self) -> Option<u32> {
         if let Self::Process(pid) = self { Some(pid) } else { None }
     }
@@ -78,6 +80,8 @@ pub struct Started {
     pub kind: BackendKind,
     /// `None` if it cannot sample the kernel.
     pub kernel: Option<KernelSymbols>,
+    /// For a host, if it can leave processes out.
+    pub verdicts: Option<Verdicts>,
 }
 
 /// Starts the back end that was asked for, or else the best that is allowed.
@@ -87,26 +91,21 @@ pub fn start(
     period_ns: u64,
     timeline: Option<Timeline>,
 ) -> Result<Started, Error> {
-    let ebpf = || {
-        let mut backend =
-            ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample, timeline).map_err(explain_ebpf)?;
-        Ok(Started {
-            kernel: Some(backend.kernel_symbols()),
-            backend: Box::new(backend),
-            kind: BackendKind::Ebpf,
-        })
-    };
+    let ebpf = || ebpf::Ebpf::start(scope, period_ns, TimerProgram::Sample, timeline).map_err(explain_ebpf);
     let perf = || {
         // Before the timers start, since the rings would fill meanwhile.
         let kernel = perf::may_sample_kernel().then(KernelSymbols::from_kallsyms);
         let backend = perf::Perf::start(scope, period_ns, kernel.is_some(), timeline.is_some())
-            .map_err(explain_perf)?;
-        Ok(Started { backend: Box::new(backend), kind: BackendKind::Perf, kernel })
+            .map_err(|error| explain_perf(&error, scope))?;
+        Ok(Started { backend: Box::new(backend), kind: BackendKind::Perf, kernel, verdicts: None })
     };
     match wanted {
         Some(BackendKind::Ebpf) => ebpf(),
         Some(BackendKind::Perf) => perf(),
-        None => ebpf().or_else(|_| perf()),
+        // If neither may sample a host, what eBPF lacks is the one to mend.
+        None => ebpf().or_else(|first| {
+            perf().map_err(|second| if matches!(scope, Scope::Host(_)) { first } else { second })
+        }),
     }
 }
 
@@ -118,7 +117,7 @@ pub fn run_empty_program(period_ns: u64) -> Result<impl Sized, Error> {
 }
 
 fn explain_ebpf(error: clrscope_bpf::Error) -> Error {
-    let missing = host::missing_ebpf_capabilities();
+    let missing = capabilities::missing_for_ebpf();
     let root_cause = std::iter::successors(Some(&error as &dyn StdError), |&error| error.source())
         .last()
         .unwrap_or(&error);
@@ -133,9 +132,12 @@ fn explain_ebpf(error: clrscope_bpf::Error) -> Error {
     })
 }
 
-fn explain_perf(error: std::io::Error) -> Error {
+fn explain_perf(error: &std::io::Error, scope: Scope) -> Error {
     let paranoid = host::sysctl("kernel/perf_event_paranoid").unwrap_or(2);
-    Error::PerfUnavailable(match Errno::from_io_error(&error) {
+    Error::PerfUnavailable(match Errno::from_io_error(error) {
+        Some(Errno::NOENT) if matches!(scope, Scope::Host(Some(_))) => {
+            "the cgroup is not in the hierarchy that perf events use. Use --backend ebpf".to_owned()
+        }
         Some(Errno::ACCESS | Errno::PERM) if paranoid > 2 => {
             format!("kernel.perf_event_paranoid is {paranoid}. Run with sudo, or allow it with `sudo sysctl kernel.perf_event_paranoid=2`")
         }

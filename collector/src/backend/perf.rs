@@ -2,6 +2,7 @@
 //!
 //! The kernel copies a fixed slice of the stack, and walks frame pointers for the rest.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
@@ -35,6 +36,8 @@ const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_PREEMPTED: u16 = 1 << 14;
 /// How often a timeline looks for threads that are waiting.
 const TIMELINE_INTERVAL: Duration = Duration::from_millis(5);
+/// A process can be read only while it lives, and nothing wakes us for a new one.
+const HOST_INTERVAL: Duration = Duration::from_millis(25);
 
 struct Cpu {
     number: usize,
@@ -53,6 +56,7 @@ pub struct Perf {
     format: Format,
     max_chain_len: usize,
     switches: Option<Switches>,
+    interval: Option<Duration>,
 }
 
 /// One ring for each CPU. They belong to an idle event of our own, so they outlive any thread of the target.
@@ -91,6 +95,11 @@ impl Perf {
         };
         let cpus: Vec<_> = numbers.into_iter().zip(rings).map(cpu).collect();
 
+        let cgroup = if let Scope::Host(Some(cgroup)) = scope {
+            Some(File::open(cgroup.perf_folder())?)
+        } else {
+            None
+        };
         let mut builder = perf_events::timer(period_ns);
         builder.inherit(true).sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
         builder
@@ -114,13 +123,22 @@ impl Perf {
         match scope {
             // Children inherit these timers from our thread, and each one's `exec` turns its copy on.
             Scope::Children => open(builder.observe_self().enable_on_exec(true))?,
+            Scope::Host(_) => {
+                match &cgroup {
+                    Some(cgroup) => builder.observe_cgroup(cgroup),
+                    None => builder.any_pid(),
+                };
+                open(builder.inherit(false).exclude_idle(true).enabled(true))?
+            }
             Scope::Process(pid) => {
                 for_each_thread(pid, |tid| open(builder.observe_pid(tid.cast_signed()).enabled(true)))?
             }
         }
         let max_chain_len = host::sysctl("kernel/perf_event_max_stack").unwrap_or(127) as usize;
         let switches = is_timeline.then(|| Switches::new(scope.pid()));
-        Ok(Self { cpus, timers, reported_losses: 0, format, max_chain_len, switches })
+        let is_host = matches!(scope, Scope::Host(_));
+        let interval = is_timeline.then_some(TIMELINE_INTERVAL).or(is_host.then_some(HOST_INTERVAL));
+        Ok(Self { interval, cpus, timers, reported_losses: 0, format, max_chain_len, switches })
     }
 }
 
@@ -211,7 +229,7 @@ fn start_or_end(&Record { time, pid, tid, ref kind }: &Record) -> Option<Switch>
 
 impl Backend for Perf {
     fn interval(&self) -> Option<Duration> {
-        self.switches.is_some().then_some(TIMELINE_INTERVAL)
+        self.interval
     }
 
     fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {

@@ -22,7 +22,7 @@ pub fn online_cpus() -> io::Result<Vec<usize>> {
 }
 
 /// A CPU-time timer that also reports processes, threads and executable mappings. It starts disabled.
-pub fn timer(period_ns: u64) -> Builder<'static> {
+pub fn timer<'a>(period_ns: u64) -> Builder<'a> {
     let mut builder = Builder::new(Software::CPU_CLOCK);
     builder.sample_period(period_ns).clockid(Clock::MONOTONIC);
     builder.sample(SampleFlag::TID | SampleFlag::TIME | SampleFlag::ID).sample_id_all(true);

@@ -13,8 +13,6 @@ use super::Backend;
 use crate::raw::{self, Moment, Record, RecordKind};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
-/// An empty batch is still sent this often, as the recorder's clock tick.
-const HEARTBEAT: Duration = Duration::from_millis(100);
 /// With this many unread, the thread stops reading, and the kernel counts what it then has to drop.
 const MAX_WAITING_BATCHES: usize = 32;
 /// A launch reads more often, since a process's code can be read only while it lives, and most
@@ -38,23 +36,32 @@ pub struct Reader {
     control: Option<io::PipeWriter>,
 }
 
+/// When to read, and until when.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The process whose exit ends the reading.
+    pub pid: Option<u32>,
+    pub is_launch: bool,
+    pub is_timeline: bool,
+    /// An empty batch is still sent this often, as the recorder's clock tick.
+    pub heartbeat: Duration,
+}
+
 impl Reader {
-    /// Reads until the process `pid` exits.
-    pub fn spawn(
-        backend: Box<dyn Backend>,
-        pid: u32,
-        is_launch: bool,
-        is_timeline: bool,
-    ) -> io::Result<Self> {
-        let exit = match Pid::from_raw(pid.cast_signed()).map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
-            Some(Err(Errno::SRCH)) | None => io::pipe()?.0.into(),
-            Some(exit) => exit?,
+    pub fn spawn(backend: Box<dyn Backend>, pace: Pace) -> io::Result<Self> {
+        let (orders, control) = io::pipe()?;
+        let exit = match pace
+            .pid
+            .and_then(|pid| Pid::from_raw(pid.cast_signed()))
+            .map(|pid| pidfd_open(pid, PidfdFlags::empty()))
+        {
+            Some(Err(Errno::SRCH)) => Some(io::pipe()?.0.into()),
+            exit => exit.transpose()?,
         };
         let (sender, batches) = mpsc::channel(MAX_WAITING_BATCHES);
-        let ((orders, control), is_scanning) = (io::pipe()?, is_timeline && is_launch);
         std::thread::Builder::new()
             .name("reader".into())
-            .spawn(move || read(backend, is_launch, is_scanning, orders, exit, sender))?;
+            .spawn(move || read(backend, pace, orders, exit, sender))?;
         Ok(Self { batches, control: Some(control) })
     }
 
@@ -74,31 +81,31 @@ impl Reader {
 #[allow(unsafe_code, reason = "perf-event2 gives only raw descriptors")]
 fn read(
     mut backend: Box<dyn Backend>,
-    is_launch: bool,
-    mut is_scanning: bool,
+    Pace { is_launch, is_timeline, heartbeat, .. }: Pace,
     mut orders: io::PipeReader,
-    exit: OwnedFd,
+    exit: Option<OwnedFd>,
     sender: mpsc::Sender<Batch>,
 ) {
-    let descriptors = [orders.as_raw_fd(), exit.as_raw_fd()].into_iter().chain(backend.wakeups());
+    let descriptors =
+        [orders.as_raw_fd()].into_iter().chain(exit.iter().map(AsRawFd::as_raw_fd)).chain(backend.wakeups());
     // SAFETY: `orders`, `exit` and `backend` own these descriptors, and outlive the loop that polls them.
     let borrowed = descriptors.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
     let mut polled: Vec<_> =
         borrowed.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
     let mut last_exec = Instant::now();
     let (mut records, mut last_tidy, mut last_sent) = (Vec::<Record>::new(), Instant::now(), Instant::now());
-    let mut is_last = false;
+    let (mut is_last, mut is_scanning) = (false, is_timeline && is_launch);
     while !is_last {
         let interval = match (is_launch, last_exec.elapsed() < START_UP) {
             (true, true) => START_UP_INTERVAL,
             (true, false) => LAUNCH_INTERVAL,
-            (false, _) => HEARTBEAT,
+            (false, _) => heartbeat,
         };
-        let timeout = Timespec::try_from(interval.min(backend.interval().unwrap_or(HEARTBEAT))).ok();
+        let timeout = Timespec::try_from(interval.min(backend.interval().unwrap_or(heartbeat))).ok();
         let is_ready = poll(&mut polled, timeout.as_ref()).is_ok();
         let [has_order, has_exited] = [0, 1].map(|index| is_ready && !polled[index].revents().is_empty());
         let began = (has_order && orders.read_exact(&mut [0]).is_ok()).then(raw::now);
-        is_last = has_exited || (has_order && began.is_none());
+        is_last = (has_exited && exit.is_some()) || (has_order && began.is_none());
         let is_due = is_last || last_tidy.elapsed() >= TIDY_INTERVAL;
         if began.is_some() {
             backend.scan(Moment::Beginning, &mut records);
@@ -120,7 +127,7 @@ fn read(
         records.sort_by_key(|record| record.time);
         let later = records.split_off(records.partition_point(|record| record.time <= until));
         let records = std::mem::replace(&mut records, later);
-        if is_last || began.is_some() || !records.is_empty() || last_sent.elapsed() >= HEARTBEAT {
+        if is_last || began.is_some() || !records.is_empty() || last_sent.elapsed() >= heartbeat {
             is_last |= sender.blocking_send(Batch { records, until, began }).is_err();
             last_sent = Instant::now();
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clr_symbols::Runtime;
 
+use super::cgroups::Membership;
 use super::target::ProcTarget;
 use crate::error::Error;
 
@@ -21,8 +22,8 @@ pub struct DotnetProcess {
     pub name: String,
     /// What it runs on.
     pub runtime: Runtime,
-    /// The short id of its container.
-    pub container: Option<String>,
+    /// Its container, pod and unit.
+    pub membership: Membership,
 }
 
 /// The .NET processes that could be inspected, and how many processes could not.
@@ -33,32 +34,20 @@ pub struct Listing {
     pub unreadable: usize,
 }
 
-/// Container runtimes name a container's cgroup by its 64-digit id.
-fn container_id(cgroups: &str) -> Option<String> {
-    let id =
-        cgroups.rsplit(|character: char| !character.is_ascii_hexdigit()).find(|word| word.len() == 64)?;
-    Some(id[..12].to_owned())
-}
-
-pub fn container_of(target: &ProcTarget) -> Option<String> {
-    container_id(&target.text("cgroup")?)
-}
-
 fn inspect(pid: u32) -> io::Result<Option<DotnetProcess>> {
     let target = ProcTarget::new(pid, None);
     Ok(target.runtime()?.map(|runtime| DotnetProcess {
         pid,
         name: target.name().unwrap_or_default(),
         runtime,
-        container: container_of(&target),
+        membership: Membership::of(&target),
     }))
 }
 
 /// Lists the .NET processes.
 pub fn list() -> Listing {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut listing = Listing { processes: Vec::new(), unreadable: 0 };
-    for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+    for pid in super::processes() {
         match inspect(pid) {
             Ok(process) => listing.processes.extend(process),
             Err(error) => listing.unreadable += usize::from(error.kind() == io::ErrorKind::PermissionDenied),
@@ -117,21 +106,5 @@ pub fn check(pid: u32, allow_native: bool) -> Result<Option<Runtime>, Error> {
             }
             runtime => return Ok(runtime),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn container_ids_are_found_in_docker_and_kubernetes_layouts() {
-        let id = "0123456789abcdef".repeat(4);
-        for cgroup in
-            [format!("0::/system.slice/docker-{id}.scope"), format!("3:cpu:/kubepods/pod1-2/{id}\n0::/")]
-        {
-            assert_eq!(container_id(&cgroup).as_deref(), Some("0123456789ab"));
-        }
-        assert_eq!(container_id("0::/user.slice/session-2.scope"), None);
     }
 }

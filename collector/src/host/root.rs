@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 
 /// Only names a file, without opening it.
-pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// The root folder of a process. It stays usable after the process is gone.
 #[derive(Clone)]
@@ -19,6 +19,11 @@ pub struct Root(Arc<OwnedFd>);
 /// A short path that leads to exactly this handle's file.
 pub fn path_of(handle: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", handle.as_raw_fd()).into()
+}
+
+/// For a path in `/proc`, which the target cannot bend.
+pub fn handle_of(path: &Path) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::open(path, HANDLE, Mode::empty())?)
 }
 
 pub fn file_type(handle: &impl AsFd) -> io::Result<FileType> {

@@ -9,17 +9,23 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use clr_symbols::{MappedFile, Mapping, OpenFile, PerfMapFiles, RangeMap, ReadAt, Runtime, Target};
 use procfs::FromRead;
 use procfs::process::Stat;
-use rustix::fs::Mode;
 
+use super::file::{self, Inspected, Limits};
+use super::mapped;
 use super::maps::{self, VDSO};
-use super::root::{self, HANDLE, Root};
+use super::patience::Patience;
+use super::root::{self, Root};
 
 const MAX_PROC_FILE_BYTES: u64 = 64 << 20;
+const LARGE_READ_BYTES: usize = 1 << 20;
+const MAX_BYTES_IN_LARGE_READS: usize = 256 << 20;
 /// Reading the mappings holds a lock that the target needs in order to change them.
 const MIN_MAPS_INTERVAL: Duration = Duration::from_millis(15);
 
@@ -28,7 +34,12 @@ pub struct ProcTarget {
     /// `None` if the process was gone before we saw it.
     folder: Option<OwnedFd>,
     pub root: Option<Root>,
-    memory: Option<File>,
+    /// Whether we lack the right to inspect it.
+    pub is_forbidden: bool,
+    pub limits: Rc<Limits>,
+    memory: Option<Arc<File>>,
+    /// What is left for reads of its memory that are too large to be temporary.
+    memory_allowance: Cell<usize>,
     mappings: RefCell<RangeMap<Mapping>>,
     mappings_read_at: Cell<Option<Instant>>,
     /// With W^X on, generated code is in a shared-memory file. That outlives the process, and can
@@ -47,35 +58,68 @@ struct PerfMapLocation {
 impl ProcTarget {
     /// A process that has already exited gets `fallback_root`, so that its libraries can still be read.
     pub fn new(pid: u32, fallback_root: Option<Root>) -> Self {
-        let folder = rustix::fs::open(format!("/proc/{pid}"), HANDLE, Mode::empty()).ok();
-        let (mappings, mappings_read_at, generated_code, perf_map_location) = Default::default();
-        let mut target = Self {
+        Self::within(Limits::new(Patience::endless), pid, fallback_root)
+    }
+
+    pub fn within(limits: Rc<Limits>, pid: u32, fallback_root: Option<Root>) -> Self {
+        let folder = root::handle_of(format!("/proc/{pid}").as_ref()).ok();
+        let open = |path: PathBuf| {
+            limits
+                .memory
+                .run(move || (Some(root::handle_of(&path.join("root"))), File::open(path.join("mem")).ok()))
+        };
+        let (root, memory) = folder.as_ref().map(root::path_of).and_then(open).unwrap_or_default();
+        let is_forbidden =
+            matches!(&root, Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied);
+        let root = root.and_then(Result::ok).map(Root::new).or(fallback_root);
+        Self {
+            folder,
+            is_forbidden,
+            memory: memory.map(Arc::new),
+            ..Self::without_process(limits, pid, root)
+        }
+    }
+
+    fn without_process(limits: Rc<Limits>, pid: u32, root: Option<Root>) -> Self {
+        let (folder, memory, mappings, mappings_read_at, generated_code, perf_map_location) =
+            Default::default();
+        let memory_allowance = Cell::new(MAX_BYTES_IN_LARGE_READS);
+        Self {
             pid,
             folder,
-            root: None,
-            memory: None,
+            root,
+            is_forbidden: false,
+            limits,
+            memory,
+            memory_allowance,
             mappings,
             mappings_read_at,
             generated_code,
             perf_map_location,
-        };
-        target.root = target.handle("root").ok().map(Root::new).or(fallback_root);
-        target.memory = target.path("mem").and_then(File::open).ok();
-        target
+        }
+    }
+
+    /// For a program that no longer has this pid. Its files are looked for in `root`.
+    pub fn gone(self, root: Option<Root>) -> Self {
+        Self::without_process(self.limits, self.pid, root)
     }
 
     fn path(&self, name: &str) -> io::Result<PathBuf> {
         Ok(root::path_of(self.folder.as_ref().ok_or(io::ErrorKind::NotFound)?).join(name))
     }
 
-    fn handle(&self, name: &str) -> io::Result<OwnedFd> {
-        Ok(rustix::fs::open(self.path(name)?, HANDLE, Mode::empty())?)
-    }
-
     pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(4096);
-        File::open(self.path(name)?)?.take(MAX_PROC_FILE_BYTES).read_to_end(&mut bytes)?;
-        Ok(bytes)
+        let path = self.path(name)?;
+        let read = move || {
+            let mut bytes = Vec::with_capacity(4096);
+            File::open(path)?.take(MAX_PROC_FILE_BYTES).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        // These take the lock on its memory, which a thread in a page fault may hold.
+        if !matches!(name, "maps" | "cmdline" | "environ") {
+            return read();
+        }
+        self.limits.memory.run(read).unwrap_or(Err(io::ErrorKind::TimedOut.into()))
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
@@ -169,13 +213,20 @@ impl ProcTarget {
             .file
             .as_ref()
             .filter(|file| file.holds_generated_code() && self.generated_code.get().is_none())
-            && let Some(opened) = self.open_by_descriptor(file)
+            && let Some(folder) = self.path("").ok()
+            && let file = file.clone()
+            && let Some(opened) =
+                self.limits.files.run(move || mapped::by_descriptor(&folder, &file)).flatten()
         {
             self.generated_code.get_or_init(|| opened);
         }
     }
 
     pub fn runtime(&self) -> io::Result<Option<Runtime>> {
+        // CAP_PERFMON alone shows its mappings, but not the files in them.
+        if self.is_forbidden {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let entries = self.read_mappings()?;
         let mut files = entries
             .iter()
@@ -184,37 +235,25 @@ impl ProcTarget {
         Ok(files.find_map(|file| Runtime::of_file(file, self)))
     }
 
+    /// Whether the name of a file that it was seen to map shows it to be .NET.
+    pub fn announces_runtime(&self) -> bool {
+        self.mappings
+            .borrow()
+            .iter()
+            .any(|(_, mapping)| mapping.file.as_deref().is_some_and(Runtime::is_announced_by))
+    }
+
     pub fn can_read_memory(&self) -> bool {
         self.memory.is_some()
     }
 
-    /// The process's descriptors for files whose name starts this way, with a path that opens each.
-    fn descriptors_for(&self, name: &OsStr) -> impl Iterator<Item = (u32, PathBuf)> {
-        let entries = self.path("fd").and_then(std::fs::read_dir).into_iter().flatten().flatten();
-        entries.filter_map(move |entry| {
-            std::fs::read_link(entry.path())
-                .ok()?
-                .file_name()?
-                .as_bytes()
-                .starts_with(name.as_bytes())
-                .then_some(())?;
-            Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))
-        })
-    }
-
-    /// The runtime keeps a descriptor of each assembly that it loaded.
-    fn open_by_descriptor(&self, file: &MappedFile) -> Option<File> {
-        let mut descriptors = self.descriptors_for(file.path.file_name()?);
-        descriptors.find_map(|(_, path)| {
-            with_inode(root::open_regular(&rustix::fs::open(path, HANDLE, Mode::empty()).ok()?)?, file)
-        })
-    }
-
-    /// This needs privilege, but finds any mapped file.
-    fn open_by_mapping(&self, file: &MappedFile) -> Option<File> {
-        let entries = maps::parse(&self.read("maps").ok()?);
-        let range = &entries.iter().find(|entry| entry.mapping.file.as_deref() == Some(file))?.range;
-        root::open_regular(&self.handle(&format!("map_files/{:x}-{:x}", range.start, range.end)).ok()?)
+    /// Runs `open` on its root and its folder in `/proc`.
+    fn open_file(
+        &self,
+        open: impl FnOnce(Option<&Root>, Option<&Path>) -> Option<File> + Send + 'static,
+    ) -> Option<Inspected> {
+        let (root, folder) = self.limits.has_room().then(|| (self.root.clone(), self.path("").ok()))?;
+        self.limits.files.run(move || Inspected::new(open(root.as_ref(), folder.as_deref())?).ok())?
     }
 
     fn perf_map_location(&self) -> Option<&PerfMapLocation> {
@@ -233,20 +272,6 @@ impl ProcTarget {
     pub fn remember_perf_map_location(&self) {
         self.perf_map_location();
     }
-}
-
-/// Device numbers in mappings differ from those of `stat` on overlayfs and btrfs, so only inodes are compared.
-fn with_inode(opened: File, file: &MappedFile) -> Option<File> {
-    (opened.metadata().ok()?.ino() == file.inode).then_some(opened)
-}
-
-fn with_identity(file: File) -> Option<OpenFile> {
-    let metadata = file.metadata().ok()?;
-    let changed = (metadata.ctime() * 1_000_000_000).wrapping_add(metadata.ctime_nsec()).cast_unsigned();
-    Some(OpenFile {
-        identity: [metadata.dev(), metadata.ino(), metadata.size(), changed],
-        bytes: file.into(),
-    })
 }
 
 /// Every 64-bit process has the same vDSO, so ours serves.
@@ -272,7 +297,15 @@ impl ReadAt for ProcTarget {
                     .read_at(address.wrapping_sub(mapping.file_base), &mut buffer[..len]),
             )
         };
-        match self.memory.as_ref().map_or(0, |memory| memory.read_at(address, buffer)) {
+        if buffer.len() > LARGE_READ_BYTES {
+            let Some(left) = self.memory_allowance.get().checked_sub(buffer.len()) else { return 0 };
+            self.memory_allowance.set(left);
+        }
+        match self
+            .memory
+            .as_ref()
+            .map_or(0, |memory| file::read_at(memory, &self.limits.memory, address, buffer))
+        {
             0 => from_generated_code(buffer).unwrap_or(0),
             read => read,
         }
@@ -281,17 +314,16 @@ impl ReadAt for ProcTarget {
 
 impl Target for ProcTarget {
     fn open(&self, path: &Path) -> Option<OpenFile> {
-        with_identity(self.root.as_ref()?.open(path)?)
+        let path = path.to_owned();
+        Some(self.open_file(move |root, _| root?.open(&path))?.into_image(&self.limits))
     }
 
     fn open_mapped(&self, file: &MappedFile) -> Option<OpenFile> {
         if file.path == Path::new(VDSO) {
             return own_vdso();
         }
-        let by_path = || with_inode(self.root.as_ref()?.open(&file.path)?, file);
-        with_identity(
-            by_path().or_else(|| self.open_by_descriptor(file)).or_else(|| self.open_by_mapping(file))?,
-        )
+        let file = file.clone();
+        Some(self.open_file(move |root, folder| mapped::open(root, folder, &file))?.into_image(&self.limits))
     }
 
     fn mapping_at(&self, address: u64) -> Option<(Range<u64>, Mapping)> {
@@ -311,13 +343,19 @@ impl Target for ProcTarget {
         };
         // An earlier process with this pid, or another user, may have left a file of that name.
         let open = |name: &str| {
-            let file = self.root.as_ref()?.open(&folder.join(name))?;
-            let metadata = file.metadata().ok()?;
-            (metadata.uid() == *owner && metadata.modified().ok()? >= *started).then(|| file.into())
+            let (path, owner, started) = (folder.join(name), *owner, *started);
+            let is_own = move |file: &File| {
+                file.metadata().is_ok_and(|metadata| {
+                    metadata.uid() == owner && metadata.modified().is_ok_and(|at| at >= started)
+                })
+            };
+            Some(self.open_file(move |root, _| root?.open(&path).filter(is_own))?.into_stream(&self.limits))
         };
         let text_name = format!("perf-{pid}.map");
         let text = open(&text_name);
-        let descriptor = text.as_ref().and_then(|_| self.descriptors_for(text_name.as_ref()).next());
+        let descriptor = text
+            .as_ref()
+            .and_then(|_| mapped::descriptors_for(&self.path("").ok()?, text_name.as_ref()).next());
         PerfMapFiles {
             text,
             text_descriptor: descriptor.map(|(number, _)| number),

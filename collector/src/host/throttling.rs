@@ -19,8 +19,7 @@ impl Throttling {
     /// Starts counting.
     pub fn of(target: &ProcTarget) -> Self {
         let cgroups = target.text("cgroup").unwrap_or_default();
-        let files = cgroups.lines().filter_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let files = super::cgroups::paths(&cgroups).filter_map(|(controllers, path)| {
             let is_cpu =
                 controllers.is_empty() || controllers.split(',').any(|controller| controller == "cpu");
             let mount = is_cpu.then(|| Path::new("/sys/fs/cgroup").join(controllers))?;

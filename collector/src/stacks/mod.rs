@@ -69,6 +69,12 @@ impl Stacks {
         Self { kernel, ..Self::default() }
     }
 
+    /// Forgets the rows of the last file.
+    pub fn start_file(&mut self) {
+        self.kernel_frames.clear();
+        self.previous.clear();
+    }
+
     /// The stack of the sample last applied to its mirror, or `None` if it must wait for events.
     pub fn stack_of(
         &mut self,

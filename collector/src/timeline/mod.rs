@@ -37,7 +37,8 @@ impl TimelineOptions {
         self.groups.contains(&group)
     }
 
-    pub(crate) fn runtime_groups(&self) -> impl Iterator<Item = EventGroup> {
+    /// Those that need a session in the target.
+    pub fn runtime_groups(&self) -> impl Iterator<Item = EventGroup> {
         self.groups.iter().copied().filter(|&group| group != EventGroup::Io)
     }
 

@@ -13,6 +13,7 @@ static class Program
         "files" => Transfers.Files,
         "sockets" => Transfers.Sockets,
         "collections" => Runtime.Collections,
+        "long-pause" => Runtime.LongPause,
         "exceptions" => Runtime.Exceptions,
         "storm" => Runtime.ExceptionStorm,
         "allocations" => Runtime.Allocations,

@@ -19,6 +19,19 @@ static class Runtime
         while (isCollecting) { }
     }
 
+    /// Keeps more and more alive, until collecting it takes a while.
+    public static void LongPause()
+    {
+        var kept = new LinkedList<int>();
+        for (var clock = System.Diagnostics.Stopwatch.StartNew(); clock.ElapsedMilliseconds < 200;)
+        {
+            for (int i = 0; i < 2_000_000; i++) kept.AddLast(i);
+            clock.Restart();
+            GC.Collect(2, GCCollectionMode.Forced, blocking: true, compacting: true);
+        }
+        GC.KeepAlive(kept);
+    }
+
     public static void Collections()
     {
         var counts = new[] { 0, 1, 2 }.Select(GC.CollectionCount).ToArray();

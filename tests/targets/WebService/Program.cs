@@ -17,6 +17,7 @@ static class Program
         app.Urls.Add("http://127.0.0.1:0");
         app.MapGet("/orders", OrderService.TopCustomers);
         app.MapGet("/ping", () => "pong");
+        app.MapGet("/slow", OrderService.Stall);
         app.Start();
         Console.WriteLine($"ready {app.Urls.First()}");
         Console.In.ReadToEnd();
@@ -29,6 +30,9 @@ static class OrderService
     static readonly Order[] orders = Enumerable.Range(0, 100)
         .Select(id => new Order(id, $"Customer {id % 23}", $"customer.{id % 23}@example.com", id * 7 % 90))
         .ToArray();
+
+    [System.Runtime.CompilerServices.MethodImpl(System.Runtime.CompilerServices.MethodImplOptions.NoInlining)]
+    public static void Stall(int ms) => Thread.Sleep(ms);
 
     public static List<CustomerSummary> TopCustomers() => Summarise(ValidOrders());
 

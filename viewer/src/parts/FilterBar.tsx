@@ -5,7 +5,19 @@ import { instant } from "../format";
 import type { About } from "../types";
 
 const REPEATABLE = ["thread", "state", "hide", "define"];
-const TYPED = ["method", "namespace", "thread", "request", "state", "process", "hide", "ui-thread"];
+const TYPED = [
+  "method",
+  "namespace",
+  "thread",
+  "request",
+  "state",
+  "process",
+  "container",
+  "pod",
+  "unit",
+  "hide",
+  "ui-thread",
+];
 
 function chips(about: About): { label: string; value: string; remove: Changes }[] {
   const [from, to] = ["from", "to"].map((name) => current().get(name));

@@ -29,10 +29,40 @@ function Bars({ parts, unit }: { parts: Part[]; unit: Unit }) {
   ));
 }
 
+const MAX_GROUPS = 12;
+
+function Groups({ overview: { groups, unit } }: { overview: Overview }) {
+  const known = Object.entries(groups ?? {}).filter(([, members]) => members.some(({ key }) => key));
+  return known.map(([filter, members]) => {
+    const rest = members.slice(MAX_GROUPS);
+    const parts = members.slice(0, MAX_GROUPS).map(({ key, label, total }) => ({
+      title: label,
+      value: total,
+      colour: "accent",
+      to: key ? { [filter]: filter === "pod" || filter === "unit" ? `=${key}` : key } : {},
+    }));
+    const others = {
+      title: `${rest.length} more`,
+      value: rest.reduce((sum, { total }) => sum + total, 0),
+      colour: "idle",
+      to: {},
+    };
+    return (
+      <section key={filter} class="card groups">
+        <h2>By {filter}</h2>
+        <Bars unit={unit} parts={[...parts, others]} />
+      </section>
+    );
+  });
+}
+
 function FindingCard({ finding }: { finding: Finding }) {
   // It was found within these, so its view keeps them.
   const kept = Object.fromEntries(
-    ["from", "to", "process", "container", "request", "ui-thread"].map((name) => [name, current().get(name)]),
+    ["from", "to", "process", "container", "pod", "unit", "request", "ui-thread"].map((name) => [
+      name,
+      current().get(name),
+    ]),
   );
   const to = {
     ...noFilters(),
@@ -164,6 +194,7 @@ export function OverviewView({ about }: { about: About }) {
           ))}
           <Findings about={about} />
           <div class="cards">
+            <Groups overview={overview} />
             {about.isTimeline && (
               <section class="card">
                 <h2>Wall time by thread state</h2>

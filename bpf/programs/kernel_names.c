@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Has the kernel name one of its own addresses. That takes a microsecond, where reading
 // /proc/kallsyms takes 40 ms and 10 MB.
-#pragma once
 #include "kernel.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 struct kernel_name {
 	char text[256];
