@@ -6,7 +6,9 @@ use std::{env, io};
 fn main() {
     println!("cargo::rerun-if-changed=programs");
     println!("cargo::rerun-if-env-changed=CLANG");
-    ["kernel_names", "sampler", "timeline"].into_iter().for_each(compile);
+    if env::var_os("CARGO_CFG_UNIX").is_some() {
+        ["kernel_names", "sampler", "timeline"].into_iter().for_each(compile);
+    }
 }
 
 fn compile(name: &str) {

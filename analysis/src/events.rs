@@ -263,7 +263,7 @@ impl<'a> Row<'a> {
             EventKind::Sql => serde_json::json!({ "library": tag, "failed": code != 0 }),
             EventKind::Activity => serde_json::json!({ "source": detail, "trace": tag }),
             EventKind::PoolChange => serde_json::json!({ "threads": amount }),
-            EventKind::Counter => serde_json::json!({ "value": amount }),
+            EventKind::Counter | EventKind::Pump => serde_json::json!({ "value": amount }),
             EventKind::GcPause | EventKind::Await | EventKind::Exception => serde_json::json!({}),
         };
         Self {

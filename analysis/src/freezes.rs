@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use clrscope_snapshot::{Sample, StackId};
+use clrscope_snapshot::{EventKind, Sample, StackId};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -98,7 +98,29 @@ fn freezes_of(snapshot: &Snapshot, samples: &[&Sample], is_named: bool) -> Vec<F
     freezes
 }
 
-/// The freezes of main threads, and of those that `ui_thread` names by id or glob, in order of time.
+/// Those of a thread with a window, whose messages were recorded. A wait for one counts at any depth, as in a dialog.
+fn freezes_between_messages(snapshot: &Snapshot, row: usize, messages: Vec<u64>) -> Vec<Freeze> {
+    let samples = &snapshot.samples[row];
+    let waits = samples
+        .iter()
+        .filter(|sample| Activity::of(sample) == Activity::EventLoop)
+        .map(|wait| (wait.time_us, wait.end_us()));
+    let end = samples.iter().map(Sample::end_us).max().map(|end| (end, end));
+    let mut answering = Vec::from_iter(messages.into_iter().map(|time| (time, time)).chain(waits).chain(end));
+    answering.sort_unstable();
+    let (mut freezes, mut left_at) = (Vec::new(), answering[0].0);
+    for (start, end) in answering {
+        if start.saturating_sub(left_at) > SHORTEST_FREEZE_US {
+            let away =
+                snapshot.samples_in(row, &(left_at..start)).iter().filter(|sample| sample.end_us() > left_at);
+            freezes.extend(freeze(snapshot, &Vec::from_iter(away), left_at, start));
+        }
+        left_at = left_at.max(end);
+    }
+    freezes
+}
+
+/// The freezes of threads with windows, of main threads, and of those that `ui_thread` names by id or glob, in order of time.
 pub fn freezes(selection: &Selection, ui_thread: Option<&str>) -> Vec<Freeze> {
     let (snapshot, tables) = (selection.snapshot, &selection.snapshot.tables);
     let is_named = filter::id_or_name_matcher(ui_thread.unwrap_or_default());
@@ -106,7 +128,11 @@ pub fn freezes(selection: &Selection, ui_thread: Option<&str>) -> Vec<Freeze> {
     for row in selection.selected_threads().into_iter().filter(|_| tables.info.is_timeline) {
         let thread = &tables.threads[row];
         let is_named = ui_thread.is_some() && is_named(thread.tid, &thread.name);
-        if is_named || ThreadKind::of(thread, tables) == ThreadKind::Main {
+        let messages = snapshot.events(EventKind::Pump).iter().filter(|event| event.thread as usize == row);
+        let messages = Vec::from_iter(messages.map(|event| event.time_us));
+        if !messages.is_empty() {
+            freezes.extend(freezes_between_messages(snapshot, row, messages));
+        } else if is_named || ThreadKind::of(thread, tables) == ThreadKind::Main {
             freezes.extend(freezes_of(snapshot, &Vec::from_iter(&snapshot.samples[row]), is_named));
         }
     }

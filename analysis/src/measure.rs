@@ -85,7 +85,7 @@ pub fn group_of(kind: EventKind) -> EventGroup {
         EventKind::Await => EventGroup::Async,
         EventKind::Activity => EventGroup::Activities,
         EventKind::PoolChange => EventGroup::ThreadPool,
-        EventKind::Counter => EventGroup::Counters,
+        EventKind::Counter | EventKind::Pump => EventGroup::Counters,
     }
 }
 

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use clrscope_analysis::{Basis, Grouping, MethodId, Shape, Table};
-use clrscope_collector::{BackendKind, Cgroup, Host};
+use clrscope_collector::BackendKind;
 use clrscope_snapshot::EventGroup;
 
-use crate::agent;
 use crate::filter_args::{FilterArgs, named};
 use crate::times::{TimeArgs, positive_duration};
 
@@ -38,8 +37,9 @@ pub enum Command {
     #[command(after_help = EXAMPLES)]
     Record(Record),
     /// Record the whole host at a low rate, all the time, into a folder
-    #[command(after_help = agent::args::EXAMPLES)]
-    Agent(agent::args::Agent),
+    #[cfg(unix)]
+    #[command(after_help = crate::agent::args::EXAMPLES)]
+    Agent(crate::agent::args::Agent),
     /// Print a snapshot's hot spots, call tree or annotated source
     Report(Report),
     /// Explore a snapshot, or compare two, in the browser
@@ -48,6 +48,11 @@ pub enum Command {
     Compare(Compare),
     /// Convert a snapshot to a flame graph, or for another tool
     Export(Export),
+    /// Print the variables that load the profiler into a service, container or IIS pool as it starts
+    #[command(after_help = crate::env::EXAMPLES)]
+    Env(crate::env::Env),
+    #[command(hide = true)]
+    Keep(crate::keep::Keep),
     /// List the running .NET processes
     Ps,
     /// Check what works on this machine, or for one process, and say how to fix the rest
@@ -121,8 +126,10 @@ pub struct HostArgs {
     pub native: bool,
 }
 
+#[cfg(unix)]
 impl HostArgs {
-    pub fn host(&self) -> Result<Host, clrscope_collector::Error> {
+    pub fn host(&self) -> Result<clrscope_collector::Host, clrscope_collector::Error> {
+        use clrscope_collector::{Cgroup, Host};
         let container = self.container.as_deref().map(Cgroup::of_container);
         Ok(Host {
             cgroup: container.or_else(|| self.cgroup.as_deref().map(Cgroup::at)).transpose()?,
@@ -142,12 +149,14 @@ pub enum Mode {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Backend {
-    /// eBPF if it is allowed, and otherwise perf
+    /// The first of these that is allowed
     Auto,
     /// Whole user and kernel stacks; needs root
     Ebpf,
     /// perf events; needs no root for your own processes
     Perf,
+    /// A library that is loaded into the process; the only one on Windows
+    InProcess,
 }
 
 impl Backend {
@@ -156,6 +165,7 @@ impl Backend {
             Self::Auto => None,
             Self::Ebpf => Some(BackendKind::Ebpf),
             Self::Perf => Some(BackendKind::Perf),
+            Self::InProcess => Some(BackendKind::InProcess),
         }
     }
 }

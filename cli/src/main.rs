@@ -7,21 +7,27 @@ macro_rules! say {
     }};
 }
 
+#[cfg(unix)]
 mod agent;
 mod archive;
 mod args;
 mod compare;
 mod doctor;
+mod env;
 mod export;
 mod filter_args;
+mod keep;
 mod load;
 mod markdown;
 mod output;
 mod ps;
 mod record;
 mod report;
+#[cfg_attr(unix, path = "signals/unix.rs")]
+#[cfg_attr(windows, path = "signals/windows.rs")]
 mod signals;
 mod source_files;
+mod store;
 mod symbols;
 mod times;
 mod units;
@@ -43,14 +49,22 @@ fn complain(error: &anyhow::Error) {
     );
 }
 
+/// A thread that panics leaves nothing half done in these locks.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
 fn main() -> ExitCode {
     let result = match args::Cli::parse().command {
         Command::Record(args) => record::run(args),
+        #[cfg(unix)]
         Command::Agent(args) => agent::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Report(args) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Export(args) => export::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Compare(args) => compare::run(&args).map(|()| ExitCode::SUCCESS),
         Command::View(args) => view::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Env(args) => env::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Keep(args) => keep::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Ps => ps::run().map(|()| ExitCode::SUCCESS),
         Command::Doctor { process } => doctor::run(process.as_deref()),
     };

@@ -1,14 +1,11 @@
 //! An output file that appears only once there is something to put in it, and never replaces
 //! another unless told to.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clrscope_collector::InvokingUser;
 use tempfile::TempPath;
 
 pub struct Output {
@@ -25,8 +22,10 @@ pub fn is_standard_stream(path: &Path) -> bool {
 }
 
 /// Under `sudo`, a new file belongs to the invoking user.
+#[cfg_attr(windows, allow(unused_variables, reason = "Windows has no sudo"))]
 pub fn give_to_invoking_user(file: &File) {
-    if let Some(user) = InvokingUser::get() {
+    #[cfg(unix)]
+    if let Some(user) = clrscope_collector::InvokingUser::get() {
         // Some file systems have no owners, and the file is still good there.
         let _ = std::os::unix::fs::fchown(file, Some(user.uid), Some(user.gid));
     }
@@ -40,12 +39,26 @@ pub fn file_name_part(name: &str) -> String {
         .collect()
 }
 
+/// A word as this system's shells take it.
+pub fn quoted(word: &str) -> String {
+    match word.contains(|character: char| !character.is_alphanumeric() && !r"\:._-".contains(character)) {
+        false if cfg!(windows) => word.to_owned(),
+        true if cfg!(windows) => format!("\"{word}\""),
+        _ => shlex::try_quote(word).unwrap_or_default().into_owned(),
+    }
+}
+
 impl Output {
+    #[cfg_attr(windows, allow(unused_variables, reason = "a file gets the access list of its folder"))]
     pub fn create(path: &Path, overwrite: bool, mode: u32) -> Result<Self> {
         let stream = |file| Ok(Self { file, path: None, temporary: None, overwrite });
         let cannot_write = || format!("cannot write {}; choose another place with -o", path.display());
         if is_standard_stream(path) {
-            return stream(io::stdout().as_fd().try_clone_to_owned()?.into());
+            let own = cfg_select! {
+                unix => std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?,
+                _ => std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned()?,
+            };
+            return stream(own.into());
         }
         if path.is_dir() {
             bail!("{} is a folder. Give -o the name of a file", path.display());
@@ -62,10 +75,10 @@ impl Output {
             );
         }
         let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        let created = tempfile::Builder::new()
-            .prefix(".clrscope-")
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(folder);
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
+        let created = builder.prefix(".clrscope-").tempfile_in(folder);
         // The library's own message names the temporary file, which would only confuse.
         let (file, temporary) =
             created.map_err(|error| io::Error::from(error.kind())).with_context(cannot_write)?.into_parts();

@@ -18,10 +18,11 @@ pub fn run() -> Result<()> {
     if listing.processes.is_empty() {
         say!("No .NET process was found.");
     }
-    if listing.unreadable > 0 && !rustix::process::geteuid().is_root() {
+    if listing.unreadable > 0 && !clrscope_collector::is_elevated() {
         say!(
-            "{} processes of other users could not be checked; run with sudo to include them.",
-            listing.unreadable
+            "{} processes of other users could not be checked; run {} to include them.",
+            listing.unreadable,
+            clrscope_collector::ELEVATED
         );
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clr_symbols::{Source, SymbolKind};
 use clrscope_snapshot::{Module, Tables};
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use crate::load::warn;
 
@@ -69,7 +69,12 @@ fn cache_folder() -> Option<PathBuf> {
 impl Server {
     fn new(url: &str) -> Self {
         let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(
+                TlsConfig::builder()
+                    .provider(if cfg!(windows) { TlsProvider::NativeTls } else { TlsProvider::Rustls })
+                    .root_certs(RootCerts::PlatformVerifier)
+                    .build(),
+            )
             .timeout_connect(Some(Duration::from_secs(10)))
             .timeout_recv_response(Some(Duration::from_secs(60)))
             .timeout_global(Some(Duration::from_secs(600)));

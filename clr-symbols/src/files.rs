@@ -9,11 +9,13 @@ use rustc_hash::FxHashMap;
 use crate::assembly::Assembly;
 use crate::images::Images;
 use crate::native::Library;
+use crate::native::dll::Dll;
 use crate::target::{MappedFile, OpenFile, Target};
 
 #[derive(Clone)]
 pub enum Image {
     Library(Rc<Library>),
+    Dll(Rc<Dll>),
     /// With its offset in the file.
     Assembly(Rc<Assembly>, u64),
 }
@@ -34,9 +36,12 @@ pub struct MappedFiles {
 
 impl MappedFiles {
     /// The library or assembly that a whole file is.
-    fn image(&self, file: &Arc<MappedFile>, target: &dyn Target, images: &Images) -> Option<Image> {
+    pub fn image(&self, file: &Arc<MappedFile>, target: &dyn Target, images: &Images) -> Option<Image> {
         let parse = || {
             let opened = target.open_mapped(file)?;
+            if let Some(dll) = file.is_image.then(|| images.dll(&opened, &file.path)).flatten() {
+                return Some(Image::Dll(dll));
+            }
             let Some(library) = images.library(&opened, &file.path) else {
                 return Some(Image::Assembly(images.assembly(&opened, 0, &file.path)?, 0));
             };

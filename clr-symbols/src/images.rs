@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::assembly::Assembly;
 use crate::native::Library;
+use crate::native::dll::Dll;
 use crate::target::OpenFile;
 
 /// A file's identity, and an offset in it.
@@ -41,12 +42,17 @@ impl<T> Shared<T> {
 #[derive(Default)]
 pub struct Images {
     libraries: Shared<Library>,
+    dlls: Shared<Dll>,
     assemblies: Shared<Assembly>,
 }
 
 impl Images {
     pub(crate) fn library(&self, file: &OpenFile, path: &Path) -> Option<Rc<Library>> {
         self.libraries.get(file, 0, || Library::parse(file.bytes.clone(), path))
+    }
+
+    pub(crate) fn dll(&self, file: &OpenFile, path: &Path) -> Option<Rc<Dll>> {
+        self.dlls.get(file, 0, || Dll::parse(file.bytes.clone(), path))
     }
 
     /// `offset` is 0 unless the file is a single-file application.

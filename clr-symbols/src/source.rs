@@ -4,7 +4,6 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 /// The most that one read may ask for.
@@ -21,7 +20,11 @@ pub trait ReadAt {
 
 impl ReadAt for File {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
-        FileExt::read_at(self, buffer, offset).unwrap_or(0)
+        let read = cfg_select! {
+            unix => std::os::unix::fs::FileExt::read_at,
+            _ => std::os::windows::fs::FileExt::seek_read,
+        };
+        read(self, buffer, offset).unwrap_or(0)
     }
 }
 

@@ -55,6 +55,15 @@ enum Change {
     EventsMissed,
 }
 
+/// All memory for generated code is alike.
+fn without_code_file(mapping: Mapping) -> Mapping {
+    if mapping.file.as_ref().is_none_or(|file| file.holds_generated_code()) {
+        Mapping { file: None, file_base: 0 }
+    } else {
+        mapping
+    }
+}
+
 fn is_libc(file: &MappedFile) -> bool {
     file.name().starts_with("libc.") || file.name().starts_with("libc-")
 }
@@ -81,7 +90,10 @@ pub struct AddressSpace {
     files: MappedFiles,
     generated: GeneratedCode,
     runtime: Option<Runtime>,
-    core_clr: Option<(Rc<Library>, CoreClr)>,
+    /// With the file that holds it.
+    core_clr: Option<(Image, CoreClr)>,
+    /// `None` if mappings are reported. Otherwise, whether asking the target for one may still help in this batch.
+    may_ask: Option<bool>,
     events_are_live: bool,
     is_new_batch: bool,
 }
@@ -104,6 +116,7 @@ impl AddressSpace {
             generated: GeneratedCode::default(),
             runtime: None,
             core_clr: None,
+            may_ask: None,
             events_are_live: false,
             is_new_batch: false,
         }
@@ -147,14 +160,39 @@ impl AddressSpace {
 
     fn recognise_runtime(&mut self, address: u64, mapping: &Mapping) -> Option<()> {
         let file = mapping.file.as_ref().filter(|file| Runtime::may_be_in(file))?;
-        let library = self.files.library(file, &*self.target, &self.images)?;
-        let bias = bias(&library, address, mapping)?;
-        self.runtime = Runtime::of_elf(file, &library.elf);
-        if let Runtime::CoreClr(version) = self.runtime? {
-            self.core_clr =
-                Some((library.clone(), CoreClr::new(self.memory.clone(), &library.elf, version, bias)?));
-        }
+        let (image, memory) = (self.files.image(file, &*self.target, &self.images)?, self.memory.clone());
+        self.runtime = match &image {
+            Image::Library(library) => Runtime::of_elf(file, &library.elf),
+            Image::Dll(dll) => Runtime::of_dll(dll),
+            Image::Assembly(..) => None,
+        };
+        let core_clr = match (self.runtime?, &image) {
+            (Runtime::CoreClr(version), Image::Library(library)) => {
+                CoreClr::of_elf(memory, &library.elf, version, bias(library, address, mapping)?)
+            }
+            (Runtime::CoreClr(version), Image::Dll(dll)) => {
+                CoreClr::of_dll(memory, dll, version, mapping.file_base)
+            }
+            (Runtime::Framework, Image::Dll(dll)) => CoreClr::of_dll(memory, dll, None, mapping.file_base),
+            _ => None,
+        };
+        self.core_clr = Some((image, core_clr?));
         Some(())
+    }
+
+    /// Says that nothing reports new mappings, so that the target must be asked.
+    pub fn ask_for_mappings(&mut self) {
+        self.may_ask = Some(true);
+    }
+
+    fn ask_for_mapping(&mut self, address: u64) {
+        for (range, mapping) in self.target.code_mappings(address) {
+            if range.contains(&address) {
+                self.mappings.overlay(range.clone(), without_code_file(mapping.clone()));
+            }
+            self.map(self.now, range, mapping);
+        }
+        self.may_ask = Some(self.is_mapped(address));
     }
 
     /// Schedules an event of a live session.
@@ -189,7 +227,7 @@ impl AddressSpace {
     /// Call between batches of samples. Answers marked transient hold for one batch.
     pub fn start_batch(&mut self) {
         self.recent_memory.clear();
-        self.is_new_batch = true;
+        (self.is_new_batch, self.may_ask) = (true, self.may_ask.map(|_| true));
     }
 
     /// Frees the memory that serves only one batch.
@@ -229,10 +267,8 @@ impl AddressSpace {
     }
 
     /// The kernel reports a whole code heap again each time that it grows, which changes nothing.
-    fn apply_mapping(&mut self, range: Range<u64>, mut mapping: Mapping) -> Vec<Range<u64>> {
-        if mapping.file.as_ref().is_none_or(|file| file.holds_generated_code()) {
-            mapping = Mapping { file: None, file_base: 0 };
-        }
+    fn apply_mapping(&mut self, range: Range<u64>, mapping: Mapping) -> Vec<Range<u64>> {
+        let mapping = without_code_file(mapping);
         let covered = self.mappings.overlay(range, mapping.clone()).into_iter();
         let changed: Vec<_> = covered.filter(|(_, old)| *old != mapping).map(|(range, _)| range).collect();
         changed.iter().for_each(|range| drop(self.generated.forget(range)));
@@ -241,6 +277,9 @@ impl AddressSpace {
 
     /// What was at an address at the time last given to [`AddressSpace::advance`].
     pub fn locate(&mut self, at: CodeAddress) -> Place {
+        if self.may_ask == Some(true) && !self.is_mapped(at.instruction()) {
+            self.ask_for_mapping(at.instruction());
+        }
         let Some((_, mapping)) = self.mappings.get(at.instruction()) else {
             let name = Name::unknown("not in any code mapping");
             return Place { plausible: !at.is_return, transient: true, ..Place::new(name, 0, Rule::Unknown) };
@@ -250,6 +289,13 @@ impl AddressSpace {
             let place = match self.files.image_at(file, in_file.instruction(), &*self.target, &self.images) {
                 Some(Image::Library(library)) => {
                     library.locate(in_file, &*self.target, |function| self.role_of(&library, function))
+                }
+                Some(Image::Dll(dll)) => dll.locate(
+                    in_file,
+                    matches!(&self.core_clr, Some((Image::Dll(own), _)) if Rc::ptr_eq(own, &dll)),
+                ),
+                Some(Image::Assembly(assembly, _)) if file.is_image => {
+                    assembly.locate_rva(in_file.instruction() as u32, in_file, &*self.target)
                 }
                 Some(Image::Assembly(assembly, start)) => {
                     assembly.locate(in_file.relative_to(start), &*self.target)
@@ -315,7 +361,10 @@ impl AddressSpace {
     }
 
     fn role_of(&self, library: &Rc<Library>, function: u64) -> Option<Role> {
-        let (_, runtime) = self.core_clr.as_ref().filter(|(own, _)| Rc::ptr_eq(own, library))?;
+        let (_, runtime) = self
+            .core_clr
+            .as_ref()
+            .filter(|(own, _)| matches!(own, Image::Library(own) if Rc::ptr_eq(own, library)))?;
         Some(match runtime.waiting_method(&library.elf, function) {
             Some(method) => Role::Method(method),
             None if runtime.is_gc_entry_point(function) => Role::Gc,

@@ -13,6 +13,8 @@ pub struct MappedFile {
     pub path: PathBuf,
     /// What tells the mapped file from one that replaced it.
     pub inode: u64,
+    /// Whether Windows loaded it, so that an offset in the mapping is an RVA and no offset in the file.
+    pub is_image: bool,
 }
 
 impl MappedFile {
@@ -65,6 +67,9 @@ pub trait Target: ReadAt {
 
     /// What is mapped at an address now, whether executable or not.
     fn mapping_at(&self, address: u64) -> Option<(Range<u64>, Mapping)>;
+
+    /// Executable mappings that exist now, with the one at `wanted` if there is one.
+    fn code_mappings(&self, wanted: u64) -> Vec<(Range<u64>, Mapping)>;
 
     /// Opens the perf map and jitdump that this process wrote.
     fn perf_map_files(&self) -> PerfMapFiles;

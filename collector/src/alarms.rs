@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{self, EVENT_DELAY_NS, Session};
+use crate::host::port::DiagnosticsPort;
 use crate::raw;
 
 /// A session slows a runtime's start-up.

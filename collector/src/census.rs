@@ -13,10 +13,10 @@ use clrscope_bpf::{Verdict, Verdicts};
 use clrscope_snapshot::{Loss, Writer};
 use rustc_hash::FxHashMap;
 
-use crate::host::cgroups::{Cgroup, Membership};
 use crate::host::file::Limits;
 use crate::host::patience::Patience;
 use crate::host::{self, target::ProcTarget};
+use crate::host::{Membership, cgroups::Cgroup};
 use crate::processes::{Processes, Shared};
 use crate::raw::{self, Account, Moment, Record, RecordKind, TimelineRecord};
 
@@ -93,6 +93,16 @@ impl Census {
     pub fn new(host: Host, verdicts: Option<Verdicts>) -> Self {
         let (strangers, newcomers, container_limits, replayed) = Default::default();
         Self { host, verdicts, strangers, newcomers, container_limits, replayed }
+    }
+
+    /// What it records, in words.
+    pub fn label(&self) -> String {
+        let place = self
+            .host
+            .cgroup
+            .as_ref()
+            .map_or("on this host".to_owned(), |cgroup| format!("in {}", cgroup.label));
+        format!("every {}process {place}", if self.host.includes_native { "" } else { ".NET " })
     }
 
     fn tell_kernel(&mut self, pid: u32, verdict: Option<Verdict>) {
@@ -353,6 +363,7 @@ impl Census {
             !is_gone
         });
         gone.into_iter().for_each(|pid| self.tell_kernel(pid, None));
+        processes.all().for_each(|process| process.borrow().space.rest());
         let bloated =
             processes.current().filter(|(_, process)| process.borrow().space.size() > MAX_SPACE_SIZE);
         for pid in Vec::from_iter(bloated.map(|(pid, _)| pid)) {

@@ -6,15 +6,13 @@ use std::time::Duration;
 use clr_symbols::{AddressSpace, NameSources, Runtime, Target};
 use diagnostics_ipc::client;
 
-use crate::backend::{self, BackendKind, Scope};
-use crate::event_pipe::port::{self, DiagnosticsPort};
+use crate::backend::in_process;
+use crate::host::discover;
+use crate::host::port::DiagnosticsPort;
 use crate::host::target::ProcTarget;
-use crate::host::{capabilities, discover};
-use crate::notes;
+use crate::{event_pipe, notes};
 
 const PORT_DEADLINE: Duration = Duration::from_secs(2);
-/// So long that no sample is taken.
-const TRIAL_PERIOD_NS: u64 = 1_000_000_000;
 
 /// How much a finding matters.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,11 +48,23 @@ fn finding(
 
 /// Checks the back ends.
 pub fn check_machine() -> Vec<Finding> {
+    let detail = "your own .NET processes, through a library that is loaded into them".to_owned();
+    let findings = [Finding { subject: "in-process", verdict: Verdict::Works, detail }].into_iter();
+    cfg_select! {
+        unix => check_kernel().into_iter().chain(findings).collect(),
+        _ => findings.collect(),
+    }
+}
+
+#[cfg(unix)]
+fn check_kernel() -> Vec<Finding> {
+    use crate::backend::{self, BackendKind, Scope};
+    /// So long that no sample is taken.
+    const TRIAL_PERIOD_NS: u64 = 1_000_000_000;
     let [ebpf, perf] = [BackendKind::Ebpf, BackendKind::Perf].map(|kind| {
-        backend::start(Some(kind), Scope::Process(std::process::id()), TRIAL_PERIOD_NS, None)
+        backend::start(Some(kind), &Scope::Process(std::process::id()), TRIAL_PERIOD_NS, None)
             .map(|started| started.kernel.is_some())
     });
-    let on_failure = if ebpf.is_ok() || perf.is_ok() { Verdict::Limited } else { Verdict::Blocked };
     let perf = perf.map(|sees_kernel| {
         if sees_kernel {
             "any process, with kernel stacks"
@@ -63,10 +73,10 @@ pub fn check_machine() -> Vec<Finding> {
         }
     });
     let mut findings = vec![
-        finding("eBPF", ebpf.map(|_| "any process, with whole user and kernel stacks"), on_failure),
-        finding("perf events", perf, on_failure),
+        finding("eBPF", ebpf.map(|_| "any process, with whole user and kernel stacks"), Verdict::Limited),
+        finding("perf events", perf, Verdict::Limited),
     ];
-    let missing = capabilities::missing().map(|need| {
+    let missing = crate::host::capabilities::missing().map(|need| {
         let detail = format!(
             "missing; it is for {}. Run with sudo, or grant it to the unit or container",
             need.purpose
@@ -90,9 +100,12 @@ pub fn check_process(pid: u32) -> Vec<Finding> {
     });
     let mut findings = vec![finding("process", described, Verdict::Blocked)];
     let Ok(Some(runtime)) = runtime else { return findings };
-    let stopped = target.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'));
+    let stopped = target.status().is_some_and(|status| status.is_stopped);
     let state = if stopped { Err("it is stopped; continue it with kill -CONT") } else { Ok("running") };
     findings.push(finding("state", state, Verdict::Limited));
+    if matches!(runtime, Runtime::CoreClr(_) | Runtime::Framework) {
+        findings.push(finding("profiler library", in_process::check(pid), Verdict::Limited));
+    }
     let limit = notes::about_runtime(runtime, &target).map(|note| format!("it {note}"));
     match runtime {
         Runtime::CoreClr(_) => {
@@ -108,6 +121,7 @@ pub fn check_process(pid: u32) -> Vec<Finding> {
                 .ok_or("compiled methods will be unknown; mend either line above");
             findings.push(finding("names", names, Verdict::Limited));
         }
+        Runtime::Framework => {}
         Runtime::Mono | Runtime::UnityMono => {
             findings.push(finding("names", limit.map_or(Ok("from its perf map"), Err), Verdict::Limited))
         }
@@ -121,7 +135,7 @@ pub fn check_process(pid: u32) -> Vec<Finding> {
 }
 
 fn check_port(target: &ProcTarget) -> Result<&'static str, String> {
-    if port::is_turned_off(target) {
+    if event_pipe::is_turned_off(target) {
         return Err(
             "it is turned off by DOTNET_EnableDiagnostics=0; names are read from memory instead".to_owned()
         );

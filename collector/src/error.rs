@@ -2,6 +2,9 @@
 
 use std::io;
 
+/// How to get the rights of the administrator.
+pub const ELEVATED: &str = if cfg!(windows) { "as administrator" } else { "with sudo" };
+
 /// Why a recording could not be made or finished.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -15,7 +18,7 @@ pub enum Error {
     )]
     Exited(u32),
     #[error(
-        "no .NET process is called '{0}'. Run `clrscope ps` to list them, with sudo for those of other users"
+        "no .NET process is called '{0}'. Run `clrscope ps` to list them, {ELEVATED} for those of other users"
     )]
     NoSuchName(String),
     #[error("'{name}' matches several processes: {pids}. Pass one of these pids to -p")]
@@ -24,7 +27,7 @@ pub enum Error {
         "process {pid} ({name}) is not a .NET process. Run `clrscope ps` to list those that are, or add --native to record it anyway"
     )]
     NotDotnet { pid: u32, name: String },
-    #[error("no permission to inspect process {0}. Run with sudo, or as the user that owns it")]
+    #[error("no permission to inspect process {0}. Run {ELEVATED}, or as the user that owns it")]
     NoPermission(u32),
     #[error(
         "there is no cgroup '{0}'. Give a path as /proc/PID/cgroup shows it, such as /system.slice/orders.service"
@@ -44,6 +47,14 @@ pub enum Error {
     EbpfUnavailable(String),
     #[error("perf events are not available: {0}")]
     PerfUnavailable(String),
+    #[error("the in-process profiler is not available: {0}")]
+    InProcessUnavailable(String),
+    #[error("perf events are not available: {kernel}. Also, {library}")]
+    NoBackend { kernel: String, library: Box<Self> },
+    #[error("this process needs another build of the profiler library, and {} is missing. Build it with `cargo xtask cross`, and copy it there", .0.display())]
+    NoLibrary(std::path::PathBuf),
+    #[error("{0} works only on Linux. On Windows, record one process with -p, or launch a program")]
+    LinuxOnly(String),
     #[error(
         "-F {asked} is above this kernel's limit of {limit} (kernel.perf_event_max_sample_rate). Use a lower rate"
     )]

@@ -5,11 +5,13 @@
 
 mod alarms;
 mod backend;
+#[cfg_attr(windows, path = "no_census.rs")]
 mod census;
 pub mod doctor;
 mod error;
 mod event_pipe;
 mod host;
+pub mod library;
 mod names;
 mod notes;
 mod process;
@@ -21,16 +23,19 @@ mod stacks;
 mod timeline;
 
 pub use alarms::{Alarm, Alarms};
-pub use backend::{BackendKind, run_empty_program};
-pub use census::Host;
+pub use backend::BackendKind;
 pub use clr_symbols::NameSources;
-pub use error::Error;
-pub use host::capabilities::keep_only_needed as drop_capabilities;
-pub use host::cgroups::{Cgroup, Membership};
+pub use error::{ELEVATED, Error};
+pub use host::Membership;
 pub use host::discover::{
     DotnetProcess, Listing, find as find_process, list as list_processes, name as process_name,
 };
-pub use host::launch::InvokingUser;
+pub use host::launch::{InvokingUser, is_elevated};
 pub use recorder::Tally;
 pub use recording::{Options, Progress, Recording, Stopper};
 pub use timeline::TimelineOptions;
+#[cfg(unix)]
+pub use {
+    backend::kernel::run_empty_program, census::Host,
+    host::capabilities::keep_only_needed as drop_capabilities, host::cgroups::Cgroup,
+};

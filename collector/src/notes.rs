@@ -11,6 +11,17 @@ use crate::names::NameFeed;
 use crate::process::Process;
 use crate::timeline::TimelineOptions;
 
+pub const NOBODY_JOINED: &str = "No process loaded the profiler library, so nothing was recorded. It needs a 64-bit .NET program, with profilers not turned off (DOTNET_EnableDiagnostics).";
+
+pub fn about_rate(asked: u32, achieved: u32) -> Option<String> {
+    let limit = if cfg!(windows) {
+        "Suspending threads takes time"
+    } else {
+        "CPU timers fire only at the kernel's tick"
+    };
+    (achieved < asked * 9 / 10).then(|| format!("{limit}, so the rate was {achieved} Hz, not {asked}. Each sample weighs the CPU time that it stands for."))
+}
+
 pub fn about_backend(kind: BackendKind, sees_kernel: bool) -> Option<String> {
     let depth = "copy only the top of each stack, and follow frame pointers beyond it for at most kernel.perf_event_max_stack frames";
     (kind == BackendKind::Perf).then(|| match sees_kernel {
@@ -23,10 +34,14 @@ pub fn about_timeline(kind: BackendKind, options: &TimelineOptions, writer: &mut
     if kind == BackendKind::Perf {
         writer.note("perf events do not show who woke a thread or when, so its time from then until it runs counts as waiting. Waits of under about 5 ms, and time that a thread was ready, have no stack. Run with sudo for eBPF, which has these.".to_owned());
     }
+    if kind == BackendKind::InProcess {
+        let resolution = if cfg!(windows) { "at the sampling rate" } else { "every 10 ms" };
+        writer.note(format!("Threads were looked at {resolution}, so shorter waits are sampled, and no waker is known. CPU time is exact."));
+    }
     match kind {
         _ if !options.has(EventGroup::Io) => {}
         BackendKind::Ebpf => writer.cover(EventGroup::Io, Accuracy::Exact, ""),
-        BackendKind::Perf => {
+        BackendKind::Perf | BackendKind::InProcess => {
             writer.cover(EventGroup::Io, Accuracy::Unavailable, "only the eBPF back end sees them")
         }
     }

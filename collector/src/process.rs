@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime, RuntimeVersion};
+use clr_symbols::{AddressSpace, Mapping, RangeMap, Runtime};
 use clrscope_snapshot::{self as snapshot, Accuracy, Loss, ThreadId, Writer};
 use rustc_hash::FxHashMap;
 
 use crate::alarms::Alarms;
-use crate::event_pipe::Updates;
-use crate::event_pipe::port::{self, DiagnosticsPort};
-use crate::host::cgroups::Membership;
+use crate::event_pipe::{self, Updates};
+use crate::host::Membership;
+use crate::host::port::DiagnosticsPort;
 use crate::host::target::ProcTarget;
 use crate::host::throttling::Throttling;
 use crate::names::session::Update;
@@ -93,7 +93,7 @@ pub struct Process {
 
 impl Process {
     pub fn new(key: u64, target: Rc<ProcTarget>, space: AddressSpace, name: String) -> Self {
-        let start_ticks = target.stat().map_or(0, |stat| stat.starttime);
+        let start_ticks = target.status().map_or(0, |status| status.start_ticks);
         let membership = Membership::of(&target);
         let mut process = Self {
             key,
@@ -128,6 +128,7 @@ impl Process {
     }
 
     /// For one that exited before it could be read.
+    #[cfg(unix)]
     pub fn mark_unread(&mut self, is_dotnet: bool) {
         (self.loss, self.may_be_gone) = (Some(Loss::ExitedUnread), true);
         self.row.runtime = if is_dotnet { Runtime::CoreClr(None).to_string() } else { String::new() };
@@ -140,7 +141,8 @@ impl Process {
 
     /// Forgets the rows that it had in the last file.
     pub fn start_file(&mut self) {
-        (self.sites, self.written_row, self.throttling) = Default::default();
+        (self.written_row, self.throttling) = (None, None);
+        self.sites.start_file();
         (self.row.accounted_cpu_ns, self.row.throttled_ns) = (0, 0);
         self.threads.values_mut().for_each(|thread| thread.row = None);
         self.space.rest();
@@ -196,14 +198,14 @@ impl Process {
     /// Starts the session for names, if the runtime has a port. `age` is how long the runtime has been loaded.
     pub fn open_feed(&mut self, age: Duration, may_read_memory: bool, updates: &Updates) {
         let Some(Runtime::CoreClr(version)) =
-            self.space.runtime().filter(|_| !port::is_turned_off(&self.target))
+            self.space.runtime().filter(|_| !event_pipe::is_turned_off(&self.target))
         else {
             return;
         };
         // A runtime that was only just loaded cannot be probed yet, so its version has to tell.
         let is_starting = age.is_zero()
             && self.target.can_read_memory()
-            && version.is_some_and(RuntimeVersion::has_known_layout);
+            && version.is_some_and(|version| version.has_known_layout(cfg!(windows)));
         self.memory_serves = may_read_memory && (is_starting || self.space.memory_obstacle().is_none());
         // Before .NET 9 a rundown also walks every precompiled method, so a running service is spared it.
         let is_cheap = age.is_zero() || version.is_some_and(|version| version.major >= 9);
@@ -221,8 +223,8 @@ impl Process {
     }
 
     pub fn open_alarms(&mut self, age: Duration, alarms: &Arc<Alarms>) {
-        let has_port =
-            matches!(self.space.runtime(), Some(Runtime::CoreClr(_))) && !port::is_turned_off(&self.target);
+        let has_port = matches!(self.space.runtime(), Some(Runtime::CoreClr(_)))
+            && !event_pipe::is_turned_off(&self.target);
         if let Some(port) = DiagnosticsPort::of(&self.target).filter(|_| has_port) {
             alarms.listen(port, age, self.target.monotonic_offset());
         }
@@ -237,7 +239,7 @@ impl Process {
         writer: &mut Writer<impl Write>,
     ) {
         let obstacle = match (self.space.runtime(), DiagnosticsPort::of(&self.target)) {
-            (Some(Runtime::CoreClr(_)), _) if port::is_turned_off(&self.target) => {
+            (Some(Runtime::CoreClr(_)), _) if event_pipe::is_turned_off(&self.target) => {
                 "its diagnostics port is turned off"
             }
             (Some(Runtime::CoreClr(version)), Some(port)) => {
@@ -251,6 +253,12 @@ impl Process {
             _ => "only CoreCLR sends them",
         };
         options.runtime_groups().for_each(|group| writer.cover(group, Accuracy::Unavailable, obstacle));
+    }
+
+    /// Whether a session that it should have from its first moment is not open yet.
+    pub fn is_opening_sessions(&self) -> bool {
+        self.feed.as_ref().is_some_and(NameFeed::is_opening)
+            || self.events.as_ref().is_some_and(EventFeed::is_starting)
     }
 
     /// Whether a session has yet to say all that it will.
@@ -290,15 +298,14 @@ impl Process {
 
     /// Reads the kernel's account, and returns the system time since the last reading.
     pub fn read_cpu(&mut self) -> u64 {
-        let stat = self.target.stat();
-        if stat.as_ref().is_none_or(|stat| matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1) {
+        let status = self.target.status();
+        if status.as_ref().is_none_or(|status| status.is_gone) {
             self.gone_at.get_or_insert_with(crate::raw::now);
         }
         self.has_run = false;
-        let Some(stat) = stat else { return 0 };
-        self.may_be_gone &= matches!(stat.state, 'Z' | 'X') || self.has_ended_thread(self.target.pid);
-        let tick_ns = 1_000_000_000 / procfs::ticks_per_second();
-        let now = CpuTimes { user_ns: stat.utime * tick_ns, system_ns: stat.stime * tick_ns };
+        let Some(status) = status else { return 0 };
+        self.may_be_gone &= status.is_exiting || self.has_ended_thread(self.target.pid);
+        let now = CpuTimes { user_ns: status.user_ns, system_ns: status.system_ns };
         let before = std::mem::replace(&mut self.cpu, now);
         self.row.accounted_cpu_ns +=
             (now.user_ns + now.system_ns).saturating_sub(before.user_ns + before.system_ns);
@@ -323,7 +330,7 @@ impl Process {
             self.row.throttled_ns = throttling.nanoseconds().unwrap_or(self.row.throttled_ns);
             writer.process(self.written_row.insert(self.row.clone()).clone());
         }
-        writer.lost(Loss::SlowTarget, self.target.limits.take_complaint().into());
+        writer.lost(Loss::SlowTarget, self.target.take_complaint().into());
     }
 
     pub fn has_row(&self) -> bool {
@@ -335,7 +342,7 @@ impl Process {
     }
 
     fn thread(&mut self, tid: u32) -> &mut Thread {
-        let name = || self.target.text(&format!("task/{tid}/comm")).unwrap_or_default();
+        let name = || self.target.thread_name(tid).unwrap_or_default();
         self.threads.entry(tid).or_insert_with(|| Thread { name: name(), ..Thread::default() })
     }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clr_symbols::{AddressSpace, Images, NameSources};
-use clrscope_snapshot::Writer;
+use clrscope_snapshot::{Accuracy, Writer};
 use rustc_hash::FxHashMap;
 
 use crate::alarms::Alarms;
 use crate::event_pipe::Updates;
-use crate::host::root::Root;
-use crate::host::target::ProcTarget;
+use crate::host::target::{ProcTarget, Root};
 use crate::process::Process;
+use crate::raw::Joined;
 use crate::timeline::TimelineOptions;
 
 pub type Shared = Rc<RefCell<Process>>;
@@ -30,6 +30,7 @@ pub struct Processes {
     pub alarms: Option<Arc<Alarms>>,
     updates: Updates,
     own_root: Option<Root>,
+    pub rotates_files: bool,
     pub follows_children: bool,
     /// The launched program, which is recorded from its `exec` on.
     pub awaited: Option<u32>,
@@ -49,6 +50,7 @@ impl Processes {
             alarms: None,
             updates,
             own_root,
+            rotates_files: false,
             follows_children: false,
             awaited: None,
         }
@@ -66,12 +68,17 @@ impl Processes {
         self.by_key.values()
     }
 
+    pub fn has_had_any(&self) -> bool {
+        self.next_key > 0
+    }
+
     /// Those that have their pids now.
     pub fn current(&self) -> impl Iterator<Item = (u32, &Shared)> {
         self.by_pid.iter().map(|(&pid, process)| (pid, process))
     }
 
     /// Ends the time in which a pid stands for the program that has had it.
+    #[cfg(unix)]
     pub fn release(&mut self, pid: u32, time: u64) -> Option<Shared> {
         self.by_pid.remove(&pid).inspect(|process| _ = process.borrow_mut().gone_at.get_or_insert(time))
     }
@@ -81,6 +88,7 @@ impl Processes {
         let pid = target.pid;
         let process = Rc::new(RefCell::new(Process::new(self.next_key, target, space, name)));
         process.borrow_mut().sites.cues = self.timeline.is_some().then(FxHashMap::default);
+        process.borrow_mut().sites.places = self.rotates_files.then(FxHashMap::default);
         self.by_key.insert(self.next_key, process.clone());
         self.by_pid.insert(pid, process.clone());
         process
@@ -89,7 +97,7 @@ impl Processes {
     pub fn add_image(&mut self, target: ProcTarget, fallback_name: String) -> Shared {
         let target = Rc::new(target);
         let space = AddressSpace::new(target.clone(), self.images.clone(), self.sources);
-        let name = target.name().or_else(|| target.text("comm")).unwrap_or(fallback_name);
+        let name = target.name().or_else(|| target.program()).unwrap_or(fallback_name);
         self.add(target, space, name)
     }
 
@@ -105,6 +113,24 @@ impl Processes {
         process.read_mappings(0);
         let age = process.age();
         self.open_feeds(&mut process, age, writer);
+        drop(process);
+        shared
+    }
+
+    /// Adds a process whose profiler library has connected. Nothing reports its mappings, so they are asked for.
+    pub fn join(&mut self, pid: u32, joined: &mut Joined, writer: &mut Writer<impl Write>) -> Shared {
+        let shared =
+            self.add_image(ProcTarget::new(pid, None).with_memory(joined.memory.take()), String::new());
+        let mut process = shared.borrow_mut();
+        process.space.ask_for_mappings();
+        process.read_mappings(0);
+        let age = if joined.hold.is_some() { Duration::ZERO } else { process.age() };
+        if joined.has_port {
+            self.open_feeds(&mut process, age, writer);
+        } else {
+            let groups = self.timeline.iter().flat_map(TimelineOptions::runtime_groups);
+            groups.for_each(|group| writer.cover(group, Accuracy::Unavailable, ".NET Framework sends none"));
+        }
         drop(process);
         shared
     }

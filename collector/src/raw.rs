@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use clr_symbols::Mapping;
 pub use clrscope_bpf::{Departure, IoSum, Region};
 use clrscope_snapshot::{Loss, ThreadState};
+use diagnostics_ipc::events::CodeEvent;
 
 use crate::host::target::ProcTarget;
 
@@ -17,6 +18,7 @@ pub struct Record {
     pub kind: RecordKind,
 }
 
+#[cfg_attr(windows, allow(dead_code, reason = "only the kernel reports some"))]
 pub enum RecordKind {
     Sample(Box<RawSample>),
     /// Executable memory was mapped.
@@ -35,8 +37,29 @@ pub enum RecordKind {
     ThreadExit,
     Lost(Loss, u64),
     Timeline(Box<TimelineRecord>),
+    /// The profiler library in this process has begun to sample it.
+    Joined(Box<Joined>),
+    /// The process is exiting, and keeps its memory until the hold is dropped.
+    Leaving(Hold),
+    /// From a runtime that has no events.
+    Code(Box<CodeEvent>),
+    /// The thread has a window, and took a message.
+    Pump,
+    Note(String),
 }
 
+/// A process waits, for a second or so at most, until this is dropped.
+pub type Hold = std::sync::mpsc::Sender<()>;
+
+pub struct Joined {
+    /// The process's own descriptor for its memory.
+    pub memory: Option<std::fs::File>,
+    pub has_port: bool,
+    /// Set if its runtime has run no code yet.
+    pub hold: Option<Hold>,
+}
+
+#[cfg_attr(windows, allow(dead_code, reason = "only eBPF times operations"))]
 pub enum TimelineRecord {
     Episode(Episode),
     /// With the path or peer, unless an earlier record of that endpoint had it.
@@ -73,6 +96,7 @@ pub enum Moment {
 }
 
 impl Record {
+    #[cfg(unix)]
     pub fn lost(cause: Loss, count: u64) -> Self {
         Self { time: 0, pid: 0, tid: 0, kind: RecordKind::Lost(cause, count) }
     }
@@ -101,6 +125,8 @@ pub struct RawSample {
     pub is_patches_only: bool,
     /// Set if this is the stack of the waits and operations at a site, and no sample of the CPU.
     pub site: Option<u64>,
+    /// The CPU time that it stands for, if that is not one period.
+    pub weight: Option<u64>,
     /// `None` if the thread has no user mode.
     pub registers: Option<Registers>,
     /// Leaf first. Empty if the thread was in user mode.
@@ -111,6 +137,7 @@ pub struct RawSample {
 
 /// What is known of the stack above the part that was copied from the stack pointer up.
 #[derive(Default)]
+#[cfg_attr(windows, allow(dead_code, reason = "only perf events give a chain"))]
 pub enum BeyondLeaf {
     /// There is no more.
     #[default]
@@ -136,6 +163,5 @@ pub fn next_patch<'a>(patches: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
 pub fn now() -> u64 {
     static OWN_OFFSET: LazyLock<i64> =
         LazyLock::new(|| ProcTarget::new(std::process::id(), None).monotonic_offset());
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    (time.tv_sec * 1_000_000_000 + time.tv_nsec - *OWN_OFFSET).cast_unsigned()
+    profiler_link::now().saturating_sub_signed(*OWN_OFFSET)
 }

@@ -5,15 +5,16 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clr_symbols::KernelSymbols;
-use clrscope_snapshot::{EventGroup, FunctionKind, Loss, Sample, ThreadId, Writer};
+use clrscope_snapshot::{Event, EventGroup, EventKind, FunctionKind, Loss, Sample, ThreadId, Writer};
 
+use crate::backend::BackendKind;
 use crate::backend::reader::Batch;
 use crate::census::Census;
 use crate::event_pipe;
 use crate::names::session::Update;
 use crate::process::{Process, RowCounts};
 use crate::processes::{Processes, Shared};
-use crate::raw::{self, RawSample, Record, RecordKind};
+use crate::raw::{self, Hold, RawSample, Record, RecordKind};
 use crate::stacks::{self, Stacks, Subject};
 use crate::timeline::threads::{Destination, Threads};
 
@@ -23,14 +24,16 @@ const MAX_WAITING_BYTES: usize = 8 << 20;
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
 /// The stack of a wait may follow it by a little, so a timeline is written this far behind.
 const SETTLE_DELAY_NS: u64 = 500_000_000;
-/// Making up for lost news takes a while, and one process can cause losses without end.
-const HOST_REREAD_INTERVAL_NS: u64 = 5_000_000_000;
+/// How often mappings are read anew where nothing reports them, or on a host where reports were lost.
+const REREAD_INTERVAL_NS: u64 = 5_000_000_000;
 
 /// What a recording has taken in.
 #[derive(Clone, Default)]
 pub struct Tally {
     /// So far.
     pub samples: u64,
+    /// The CPU time that they stand for.
+    pub weight_ns: u64,
     /// So far.
     pub losses: BTreeMap<Loss, u64>,
     /// How many processes it is following.
@@ -64,7 +67,11 @@ pub struct Recorder<W> {
     lacks_news: bool,
     last_reread: u64,
     period_ns: u64,
-    sees_kernel: bool,
+    misses_system_time: bool,
+    is_in_process: bool,
+    /// The processes that wait to start, and from when those that wait to exit have done so.
+    starting: Vec<(Shared, Hold)>,
+    leaving: Vec<(u64, Hold)>,
     rows: RowCounts,
     stacks: Stacks,
     timeline: Option<Threads>,
@@ -79,11 +86,20 @@ impl<W: Write> Recorder<W> {
         writer: Writer<W>,
         processes: Processes,
         period_ns: u64,
+        kind: BackendKind,
         kernel: Option<KernelSymbols>,
     ) -> Self {
         // A thread that runs in short bursts gets fewer samples than its time, or more. But where the
         // kernel is not seen, the time without samples is system time, which is not theirs to have.
-        let max_cpu_weight = if kernel.is_some() { 4 * period_ns } else { period_ns };
+        let (is_in_process, misses_system_time) =
+            (kind == BackendKind::InProcess, kind == BackendKind::Perf && kernel.is_none());
+        let max_cpu_weight = if is_in_process {
+            u64::MAX
+        } else if misses_system_time {
+            period_ns
+        } else {
+            4 * period_ns
+        };
         Self {
             timeline: processes.timeline.clone().map(|options| Threads::new(options, max_cpu_weight)),
             writer,
@@ -96,7 +112,10 @@ impl<W: Write> Recorder<W> {
             lacks_news: false,
             last_reread: 0,
             period_ns,
-            sees_kernel: kernel.is_some(),
+            misses_system_time,
+            is_in_process,
+            starting: Vec::new(),
+            leaving: Vec::new(),
             rows: RowCounts::default(),
             stacks: Stacks::new(kernel),
             waiting: VecDeque::new(),
@@ -122,7 +141,7 @@ impl<W: Write> Recorder<W> {
         let mut losses = self.tally.losses.clone();
         self.writer.losses().iter().for_each(|(&cause, count)| *losses.entry(cause).or_default() += count);
         let (processes, recent) = (self.processes.current().count(), std::mem::take(&mut self.tally.recent));
-        Tally { samples: self.tally.samples, losses, processes, recent }
+        Tally { losses, processes, recent, ..self.tally }
     }
 
     /// Ends the file at the last record taken, and goes on in one that needs nothing from it. Not for a timeline.
@@ -151,10 +170,11 @@ impl<W: Write> Recorder<W> {
         let is_lost_news = |record: &Record| {
             matches!(record.kind, RecordKind::Lost(Loss::ProcessEventsLost | Loss::BufferFull, 1..))
         };
-        self.lacks_news |= records.iter().any(is_lost_news);
+        self.lacks_news |= self.is_in_process || records.iter().any(is_lost_news);
         records.into_iter().for_each(|record| self.screen_record(record));
         self.taken_until = until;
-        let may_reread = self.census.is_none() || until - self.last_reread >= HOST_REREAD_INTERVAL_NS;
+        let may_reread =
+            (self.census.is_none() && !self.is_in_process) || until - self.last_reread >= REREAD_INTERVAL_NS;
         if self.lacks_news && may_reread && self.end == u64::MAX {
             (self.lacks_news, self.last_reread) = (false, until);
             self.processes.reread_mappings(self.oldest_waiting().unwrap_or(until), &mut self.writer);
@@ -162,6 +182,7 @@ impl<W: Write> Recorder<W> {
         }
         self.unwind_waiting(false)?;
         self.interpret_events(self.oldest_waiting().unwrap_or(until))?;
+        self.release_processes();
         if until.saturating_sub(self.last_flush.max(self.start)) >= FLUSH_INTERVAL_NS {
             self.last_flush = until;
             self.account(false);
@@ -179,6 +200,12 @@ impl<W: Write> Recorder<W> {
             }
         }
         Ok(())
+    }
+
+    fn release_processes(&mut self) {
+        let oldest_waiting = self.oldest_waiting();
+        self.starting.retain(|(process, _)| process.borrow().is_opening_sessions());
+        self.leaving.retain(|&(time, _)| oldest_waiting.is_some_and(|oldest| oldest <= time));
     }
 
     /// Looks for a host's processes.
@@ -248,7 +275,7 @@ impl<W: Write> Recorder<W> {
             (RecordKind::Lost(cause, count), _) => self.writer.lost(cause, count),
             (RecordKind::Sample(sample), process) => {
                 let counts = !sample.is_patches_only
-                    && time >= self.start
+                    && (time >= self.start || (self.is_in_process && sample.site.is_some()))
                     && (time < self.end || sample.site.is_some());
                 let owner = process.filter(|_| counts).map(|process| {
                     let (thread, is_gc_thread) =
@@ -257,6 +284,7 @@ impl<W: Write> Recorder<W> {
                 });
                 if owner.is_some() && sample.site.is_none() {
                     self.tally.samples += 1;
+                    self.tally.weight_ns += sample.weight.unwrap_or(self.period_ns);
                     *self.tally.recent.entry(pid).or_default() += 1;
                 }
                 let bytes = sample.patches.len() + size_of::<RawSample>();
@@ -267,7 +295,22 @@ impl<W: Write> Recorder<W> {
                 self.processes.fork(parent_pid, pid)
             }
             (RecordKind::Exec { name }, _) => self.processes.exec(pid, name),
+            (RecordKind::Note(note), _) => self.writer.note(note),
+            (RecordKind::Joined(mut joined), _) => {
+                let process = self.processes.join(pid, &mut joined, &mut self.writer);
+                self.starting.extend(joined.hold.map(|hold| (process, hold)));
+            }
+            (RecordKind::Leaving(hold), _) => {
+                self.account(true);
+                self.leaving.push((time, hold));
+            }
             (_, None) => {}
+            (RecordKind::Code(event), Some(process)) => process.borrow_mut().space.code_event(time, *event),
+            (RecordKind::Pump, Some(process)) => {
+                let (ThreadId(thread), _) =
+                    process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
+                self.writer.event(Event { time_us: self.micros(time), thread, ..Event::of(EventKind::Pump) });
+            }
             (RecordKind::Spawn { parent_tid, .. }, Some(process)) => {
                 process.borrow_mut().start_thread(tid, parent_tid)
             }
@@ -358,7 +401,7 @@ impl<W: Write> Recorder<W> {
                         self.micros(waiting.time),
                         *thread,
                         stack.stack,
-                        self.period_ns,
+                        waiting.sample.weight.unwrap_or(self.period_ns),
                     )),
                 }
             }
@@ -385,7 +428,7 @@ impl<W: Write> Recorder<W> {
         for process in Vec::from_iter(due.cloned()) {
             let mut process = process.borrow_mut();
             let system_ns = process.read_cpu();
-            if !self.sees_kernel && self.timeline.is_none() && system_ns > 0 {
+            if self.misses_system_time && self.timeline.is_none() && system_ns > 0 {
                 let (whole_process, _) = process.thread_row(0, &mut self.rows, &mut self.writer);
                 let stack = stacks::write_marker(
                     &mut self.writer,

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use clr_symbols::{KernelSymbols, NameSources};
-use clrscope_bpf::Verdicts;
 use clrscope_snapshot::{EventGroup, Info, Writer};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
@@ -15,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::alarms::Alarms;
 use crate::backend::reader::{Pace, Reader};
 use crate::backend::{self, Backend, BackendKind, Scope, Started};
-use crate::census::{Census, Host};
+use crate::census::Census;
 use crate::error::Error;
 use crate::event_pipe::Update;
 use crate::host::{self, discover, launch};
@@ -34,7 +33,7 @@ const MAX_PREPARATION: Duration = Duration::from_secs(2);
 const ACCOUNT_INTERVAL: Duration = Duration::from_millis(190);
 /// At a low rate, reading and accounts come no more often than once in this many sampling periods.
 const PERIODS_IN_HEARTBEAT: u32 = 10;
-const PERIODS_IN_ACCOUNT: u32 = 190;
+const PERIODS_IN_ACCOUNT: u32 = 500;
 const HEARTBEAT: Duration = Duration::from_millis(100);
 const MAX_WIND_DOWN: Duration = Duration::from_secs(3);
 
@@ -99,8 +98,8 @@ struct Plan {
     kind: BackendKind,
     kernel: Option<KernelSymbols>,
     pid: Option<u32>,
-    /// Set for a host, with what to call its processes.
-    census: Option<(Census, String)>,
+    /// Set for a host.
+    census: Option<Census>,
     host_name: String,
     alarms: Option<Arc<Alarms>>,
     /// The program's name, and when it was started.
@@ -111,32 +110,37 @@ fn period_ns(options: &Options) -> u64 {
     1_000_000_000 / u64::from(options.frequency.max(1))
 }
 
+fn start_backend(scope: &Scope, options: &Options) -> Result<Started, Error> {
+    let timeline = options
+        .timeline
+        .as_ref()
+        .map(|timeline| clrscope_bpf::Timeline { records_io: timeline.has(EventGroup::Io) });
+    backend::start(options.backend, scope, period_ns(options), timeline)
+}
+
 impl Recording {
     /// Starts sampling a running process. `allow_native` accepts one that is not .NET.
     pub fn attach(pid: u32, allow_native: bool, options: Options) -> Result<Self, Error> {
         discover::check(pid, allow_native)?;
         host::raise_open_file_limit();
-        Ok(Self::start(Scope::Process(pid), options)?.0)
+        Ok(Self::new(start_backend(&Scope::Process(pid), &options)?, Some(pid), options))
     }
 
     /// Starts sampling many processes, with those that start later.
-    pub fn host(host: Host, alarms: Option<Arc<Alarms>>, mut options: Options) -> Result<Self, Error> {
-        if options.timeline.is_some() && options.backend.replace(BackendKind::Ebpf) == Some(BackendKind::Perf)
+    #[cfg(unix)]
+    pub fn host(host: crate::Host, alarms: Option<Arc<Alarms>>, mut options: Options) -> Result<Self, Error> {
+        if options.timeline.is_some()
+            && *options.backend.get_or_insert(BackendKind::Ebpf) == BackendKind::Perf
         {
-            return Err(Error::PerfUnavailable(
-                "they cannot record a timeline of a host or cgroup. Use --backend ebpf, or -p".to_owned(),
-            ));
+            let reason = "they cannot record a timeline of a host or cgroup. Use --backend ebpf, or -p";
+            return Err(Error::PerfUnavailable(reason.to_owned()));
         }
         host::raise_open_file_limit();
-        let (mut recording, verdicts) = Self::start(Scope::Host(host.cgroup.as_ref()), options)?;
-        let kind = if host.includes_native { "" } else { ".NET " };
-        let place = host
-            .cgroup
-            .as_ref()
-            .map_or_else(|| "on this host".to_owned(), |cgroup| format!("in {}", cgroup.label));
+        let mut started = start_backend(&Scope::Host(host.cgroup.clone()), &options)?;
+        let (verdicts, mut recording) = (started.verdicts.take(), Self::new(started, None, options));
         (recording.plan.host_name, recording.plan.alarms) =
             (host.name.clone().unwrap_or_else(host::name), alarms);
-        recording.plan.census = Some((Census::new(host, verdicts), format!("every {kind}process {place}")));
+        recording.plan.census = Some(Census::new(host, verdicts));
         Ok(recording)
     }
 
@@ -147,30 +151,20 @@ impl Recording {
         arguments: &[OsString],
         options: Options,
     ) -> Result<(Self, Child), Error> {
-        let (mut recording, _) = Self::start(Scope::Children, options)?;
+        let mut started = start_backend(&Scope::Children, &options)?;
+        let (variables, mut recording) =
+            (std::mem::take(&mut started.variables), Self::new(started, None, options));
         recording.plan.launch = Some((program.to_string_lossy().into_owned(), raw::now()));
-        let child = launch::spawn(program, arguments)?;
+        let child = launch::spawn(program, arguments, variables)?;
         // Only now, so that the program has the limit that it would have had without us.
         host::raise_open_file_limit();
         recording.plan.pid = Some(child.id());
         Ok((recording, child))
     }
 
-    fn start(scope: Scope, options: Options) -> Result<(Self, Option<Verdicts>), Error> {
-        if let Some(limit) = host::sysctl("kernel/perf_event_max_sample_rate")
-            .filter(|&limit| limit < options.frequency.into())
-        {
-            return Err(Error::RateTooHigh { asked: options.frequency, limit });
-        }
-        let timeline = options
-            .timeline
-            .as_ref()
-            .map(|timeline| clrscope_bpf::Timeline { records_io: timeline.has(EventGroup::Io) });
-        let Started { backend, kind, kernel, verdicts } =
-            backend::start(options.backend, scope, period_ns(&options), timeline)?;
+    fn new(Started { backend, kind, kernel, .. }: Started, pid: Option<u32>, options: Options) -> Self {
         let (launch, census, host_name, alarms) = Default::default();
-        let plan = Plan { options, kind, kernel, pid: scope.pid(), census, host_name, alarms, launch };
-        Ok((Self { backend, plan }, verdicts))
+        Self { backend, plan: Plan { options, kind, kernel, pid, census, host_name, alarms, launch } }
     }
 
     /// Writes the snapshot until the duration is over, the target exits or `stopper` is used.
@@ -228,6 +222,16 @@ impl Plan {
         }
     }
 
+    /// The library samples as often as the system lets it, so the snapshot states the rate that came of that.
+    fn report_rate(&self, recorder: &mut Recorder<impl Write>) {
+        let (Tally { samples, weight_ns, .. }, asked) = (recorder.take_tally(), self.options.frequency);
+        if self.kind == BackendKind::InProcess && weight_ns > 0 {
+            let frequency = (samples as f64 * 1e9 / weight_ns as f64).round().max(1.0) as u32;
+            recorder.writer.info(Info { frequency, ..self.info(recorder.start) });
+            notes::about_rate(asked, frequency).into_iter().for_each(|note| recorder.writer.note(note));
+        }
+    }
+
     async fn record<W: Write>(
         mut self,
         reader: Reader,
@@ -240,9 +244,10 @@ impl Plan {
         let writer = Writer::new(output, self.info(raw::now()))?;
         let mut processes =
             Processes::new(self.options.name_sources, self.options.timeline.clone(), update_sender);
-        processes.alarms = self.alarms.take();
+        (processes.alarms, processes.rotates_files) = (self.alarms.take(), file_time < Duration::MAX);
         let sees_kernel = self.kernel.is_some();
-        let recorder = Recorder::new(writer, processes, period_ns(&self.options), self.kernel.take());
+        let recorder =
+            Recorder::new(writer, processes, period_ns(&self.options), self.kind, self.kernel.take());
         let mut inputs = Inputs { recorder, reader, updates, stopper, has_ended: false };
 
         let (target, start) = match (self.launch.clone(), self.census.take(), self.pid.unwrap_or(0)) {
@@ -251,13 +256,14 @@ impl Plan {
                     (true, self.pid);
                 (format!("{program} (pid {pid})"), time)
             }
-            (None, Some((census, label)), _) => {
+            (None, Some(census), _) => {
+                let label = census.label();
                 inputs.recorder.census = Some(census);
                 inputs.recorder.survey();
                 inputs.wait_for_sessions(MAX_PREPARATION).await?;
                 (label, raw::now())
             }
-            (None, None, pid) => (prepare_attach(pid, &mut inputs).await?, raw::now()),
+            (None, None, pid) => (prepare_attach(pid, self.kind, &mut inputs).await?, raw::now()),
         };
         if self.options.timeline.is_some() && self.launch.is_none() {
             inputs.reader.begin_timeline();
@@ -294,6 +300,7 @@ impl Plan {
             let is_full =
                 Duration::from_nanos(recorder.taken_until.saturating_sub(recorder.start)) >= file_time;
             if let Some(output) = is_full.then(&mut next_output).flatten() {
+                self.report_rate(recorder);
                 recorder.rotate(Writer::new(output, self.info(recorder.taken_until))?)?;
                 note.iter().for_each(|note| recorder.writer.note(note.clone()));
             }
@@ -301,14 +308,32 @@ impl Plan {
         inputs.recorder.account(true);
         inputs.recorder.end = raw::now();
         inputs.wind_down().await?;
+        self.report_rate(&mut inputs.recorder);
+        if self.kind == BackendKind::InProcess && !inputs.recorder.processes.has_had_any() {
+            inputs.recorder.writer.note(notes::NOBODY_JOINED.to_owned());
+        }
         inputs.recorder.finish()
     }
 }
 
 /// Returns the target's label.
-async fn prepare_attach(pid: u32, inputs: &mut Inputs<'_, impl Write>) -> std::io::Result<String> {
-    let process = inputs.recorder.processes.attach(pid, &mut inputs.recorder.writer);
-    let is_stopped = process.borrow().target.stat().is_some_and(|stat| matches!(stat.state, 'T' | 't'));
+async fn prepare_attach(
+    pid: u32,
+    kind: BackendKind,
+    inputs: &mut Inputs<'_, impl Write>,
+) -> std::io::Result<String> {
+    if kind != BackendKind::InProcess {
+        inputs.recorder.processes.attach(pid, &mut inputs.recorder.writer);
+    }
+    // The library's first record adds its process.
+    while inputs.recorder.processes.with_pid(pid).is_none()
+        && !inputs.has_ended
+        && inputs.take_next(None).await?
+    {}
+    let Some(process) = inputs.recorder.processes.with_pid(pid).cloned() else {
+        return Ok(format!("pid {pid}"));
+    };
+    let is_stopped = process.borrow().target.status().is_some_and(|status| status.is_stopped);
     inputs.wait_for_sessions(if is_stopped { Duration::ZERO } else { MAX_PREPARATION }).await?;
     let process = process.borrow();
     notes::about_process(&process, is_stopped).into_iter().for_each(|note| inputs.recorder.writer.note(note));

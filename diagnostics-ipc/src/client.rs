@@ -20,6 +20,7 @@ const COLLECT_TRACING_2: Command = [2, 3];
 const COLLECT_TRACING_3: Command = [2, 4];
 const COLLECT_TRACING_4: Command = [2, 5];
 const COLLECT_TRACING_5: Command = [2, 6];
+const ATTACH_PROFILER: Command = [3, 1];
 const PROCESS_INFO_2: Command = [4, 4];
 const REPLY_OK: Command = [0xff, 0];
 const REPLY_ERROR: Command = [0xff, 0xff];
@@ -132,6 +133,22 @@ pub async fn process_info(port: &impl Port) -> Result<ProcessInfo, Error> {
         Some(ProcessInfo { entry_assembly, runtime_version: version.split('+').next()?.to_owned() })
     };
     parse(Cursor(&reply)).ok_or(Error::Malformed)
+}
+
+/// Has the runtime load a profiler from a path in its own file system.
+pub async fn attach_profiler(port: &impl Port, clsid: u128, path: &str) -> Result<(), Error> {
+    let (mut payload, wait_for_gc, client_data_len) = (Vec::new(), 5000, 0);
+    payload.put_u32_le(wait_for_gc);
+    payload.put_u32_le((clsid >> 96) as u32);
+    payload.put_u16_le((clsid >> 80) as u16);
+    payload.put_u16_le((clsid >> 64) as u16);
+    payload.put_u64(clsid as u64);
+    put_counted_text(&mut payload, path);
+    payload.put_u32_le(client_data_len);
+    match Cursor(&call(port, ATTACH_PROFILER, &payload).await?.0).u32().ok_or(Error::Malformed)? {
+        0 => Ok(()),
+        code => Err(Error::Refused(code)),
+    }
 }
 
 impl SessionConfig<'_> {

@@ -34,7 +34,7 @@ pub struct Method {
     pub flags: u32,
     /// Such as ``Orders.Cache`1+Entry[System.Int32]``.
     pub type_name: String,
-    /// Without its type.
+    /// Without its type. Empty if only the token is known.
     pub name: String,
     /// In IL assembler's syntax.
     pub signature: String,
@@ -69,8 +69,8 @@ pub struct Module {
     pub id: u64,
     /// Its file, or only a name if it has none.
     pub path: String,
-    /// The GUID of its PDB, which tells one build of it from another. Zero if it has none.
-    pub pdb_guid: [u8; 16],
+    /// The GUID of its PDB, which tells one build of it from another. Zero if it has none, and `None` if not known.
+    pub pdb_guid: Option<[u8; 16]>,
 }
 
 /// An event that says where code is.
@@ -121,5 +121,5 @@ fn module(mut fields: Cursor) -> Option<Module> {
     let (id, _assembly_and_flags) = (fields.u64()?, fields.take(16)?);
     let (path, _native_path, _instance) =
         (fields.terminated_text()?, fields.terminated_text()?, fields.u16()?);
-    Some(Module { id, path, pdb_guid: fields.guid()? })
+    Some(Module { id, path, pdb_guid: Some(fields.guid()?) })
 }

@@ -37,6 +37,8 @@ pub enum EventKind {
     PoolChange = 13,
     /// The counter `name` had the value `amount`.
     Counter = 14,
+    /// A thread that has a window took a message. Of a quick series, only some and the last are kept.
+    Pump = 15,
 }
 
 /// The names of [`EventKind::Counter`] events, and other names with a fixed meaning.

@@ -16,8 +16,8 @@ use crate::{CLRSCOPE, median, verdict};
 
 const RATE: f64 = 20.0;
 const IDLE: Duration = Duration::from_secs(30);
-/// Two rotations, and the first naming of everything.
-const LOADED: Duration = Duration::from_secs(125);
+/// Two rotations. In the first such time the services tier up, and nearly every frame is new.
+const LOADED: Duration = Duration::from_secs(120);
 
 /// The seconds that one sample takes from the thread that it interrupts. At the agent's own rate, noise hides it.
 fn cost_of_a_sample() -> f64 {
@@ -75,23 +75,27 @@ fn with_services(count: usize, sample_seconds: f64) -> Snapshot {
     let (start_up, idle) = (agent.metric("process_cpu_seconds_total"), percent_of_machine(IDLE));
     let wrk = |service: &Container| {
         let (duration, url) =
-            (format!("-d{}s", LOADED.as_secs()), format!("{}/orders", service.target.greeting));
+            (format!("-d{}s", 2 * LOADED.as_secs()), format!("{}/orders", service.target.greeting));
         Command::new("wrk").args(["-t1", "-c2", &duration, &url]).stdout(Stdio::null()).spawn().unwrap()
     };
     let load = Vec::from_iter(services.iter().map(wrk));
-    let (loaded, memory, descriptors) =
-        (percent_of_machine(LOADED), megabytes(&agent), agent.metric("process_open_fds"));
+    let (cold, loaded, memory, descriptors) = (
+        percent_of_machine(LOADED),
+        percent_of_machine(LOADED),
+        megabytes(&agent),
+        agent.metric("process_open_fds"),
+    );
     load.into_iter().for_each(|mut wrk| assert!(wrk.wait().unwrap().success()));
     let stored = agent.metric("clrscope_stored_bytes");
     agent.stop();
     // Each CPU's timer ticks at the rate, whatever runs there.
     let (in_targets, (rooted, unknown)) = (100.0 * sample_seconds * RATE, archive.quality());
     println!(
-        "  {count} services: {start_up:.2} s to start; agent {idle:.3}% idle, {loaded:.3}% loaded; in the targets {in_targets:.3}%"
+        "  {count} services: {start_up:.2} s to start; agent {idle:.3}% idle, {cold:.3}% as load begins, {loaded:.3}% after; in the targets {in_targets:.3}%"
     );
     println!(
         "    {descriptors} descriptors; {:.0} kB a minute; {rooted:.2}% rooted, {unknown:.2}% unknown",
-        stored / 2e3
+        stored / 4e3
     );
     verdict("  percent of the machine", loaded + in_targets, 0.25);
     verdict("  megabytes", memory, 100.0);
@@ -102,6 +106,7 @@ fn with_services(count: usize, sample_seconds: f64) -> Snapshot {
 fn open_a_day(archive: &Snapshot) {
     let mut files =
         Vec::from_iter(std::fs::read_dir(archive.path()).unwrap().map(|entry| entry.unwrap().path()));
+    files.retain(|file| !file.ends_with(".lock"));
     files.sort();
     let name = files[1].file_name().unwrap().to_str().unwrap().to_owned();
     let mut copies = 0;
@@ -120,6 +125,6 @@ pub fn run() {
     println!("The agent at {RATE} Hz, with ASP.NET Core services in containers");
     let sample_seconds = cost_of_a_sample();
     println!("  One sample takes {:.1} µs from its thread", sample_seconds * 1e6);
-    with_services(5, sample_seconds);
     open_a_day(&with_services(50, sample_seconds));
+    with_services(5, sample_seconds);
 }

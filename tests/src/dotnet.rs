@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 
-use crate::{cache, run, which};
+use crate::{cache, conda_install, run, which};
 
 /// The major versions that the tests run on.
 pub const RUNTIMES: [u32; 5] = [6, 7, 8, 9, 10];
@@ -88,10 +88,7 @@ impl Part {
         }
         eprintln!("Installing .NET {self:?} in {}", prefix.display());
         if which("micromamba").is_some() {
-            run(Command::new("micromamba")
-                .args(["create", "--yes", "--channel", "conda-forge", "--prefix"])
-                .arg(&prefix)
-                .args(packages))?;
+            conda_install(&prefix, packages)?;
         } else {
             let runtime = match self {
                 Self::Runtime(_) => &["--runtime", "dotnet"][..],

@@ -1,6 +1,7 @@
 //! Real .NET runtimes and target programs, for the tests, the benchmark and the demo.
 
 pub mod agent;
+pub mod cross;
 pub mod dotnet;
 pub mod event_pipe;
 pub mod programs;
@@ -30,6 +31,24 @@ pub fn run(command: &mut Command) -> Result<()> {
     let text = [output.stdout, output.stderr].concat();
     ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&text));
     Ok(())
+}
+
+/// `cargo ARGUMENTS`, in the checkout.
+pub fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments).current_dir(workspace());
+    // `cargo run` describes the running package in these, and a build script that watches them would run again.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+    }) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Makes an environment of conda-forge's packages.
+pub fn conda_install(prefix: &Path, packages: &[&str]) -> Result<()> {
+    run(Command::new("micromamba").args(["create", "--yes", "--channel", "conda-forge", "--prefix"]).arg(prefix).args(packages))
 }
 
 /// Where a program is on `PATH`.

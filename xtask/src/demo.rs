@@ -45,7 +45,7 @@ fn record(is_fixed: bool) -> Result<()> {
 
 /// With `compares`, it also records the API with its faults fixed.
 pub fn run(compares: bool) -> Result<()> {
-    crate::run(&mut crate::cargo(&["build", "--release"]))?;
+    crate::run(&mut clrscope_testkit::cargo(&["build", "--release"]))?;
     std::fs::create_dir_all(cache("demo"))?;
     record(false)?;
     if compares {

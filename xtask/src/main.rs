@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clrscope_testkit::dotnet::{Part, RUNTIMES, TIMELINE_RUNTIMES};
-use clrscope_testkit::workspace;
+use clrscope_testkit::{cache, cargo, cross, workspace};
 use packages::Need;
 
 #[derive(Parser)]
@@ -22,6 +22,8 @@ enum Task {
         #[arg(long)]
         compare: bool,
     },
+    /// Build clrscope.exe, and the profiler libraries for musl and for 32-bit Windows
+    Cross,
     /// Run rustfmt and clippy, and the viewer's type check, linter and formatter
     Lint,
     /// Run the tests; those that profile run as root, through sudo
@@ -53,18 +55,6 @@ fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn cargo(arguments: &[&str]) -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.args(arguments).current_dir(workspace());
-    // `cargo run` describes xtask in these, and a build script that watches them would run again.
-    for (name, _) in std::env::vars_os().filter(|(name, _)| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
-    }) {
-        command.env_remove(name);
-    }
-    command
-}
-
 /// Builds as the user, and runs what it built as root.
 fn cargo_as_root(arguments: &[&str]) -> Command {
     let mut command = cargo(arguments);
@@ -90,6 +80,18 @@ fn install_dotnet() -> Result<()> {
     parts.try_for_each(|part| part.get().map(drop))
 }
 
+fn build_for_others() -> Result<()> {
+    packages::install(Need::Cross)?;
+    eprintln!("Building for Windows and musl; the first time takes some minutes");
+    let program = cross::windows_program(true)?;
+    let libraries = [
+        cross::library(cross::WINDOWS_32, program.parent().context("it is in a folder")?)?,
+        cross::library(cross::MUSL, &cache("release"))?,
+    ];
+    [program].iter().chain(&libraries).for_each(|path| println!("{}", path.display()));
+    Ok(())
+}
+
 fn test(full: bool, filter: Option<&str>) -> Result<()> {
     packages::install(Need::Test)?;
     install_dotnet()?;
@@ -108,6 +110,7 @@ fn main() -> Result<()> {
     match task {
         Task::Setup => Ok(()),
         Task::Demo { compare } => demo::run(compare),
+        Task::Cross => build_for_others(),
         Task::Lint => {
             install_viewer_tools()?;
             run(&mut npm(&["run", "lint"]))?;

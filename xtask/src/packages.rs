@@ -9,6 +9,7 @@ use clrscope_testkit::which;
 #[derive(Clone, Copy)]
 pub enum Need {
     Build,
+    Cross,
     Test,
     Bench,
 }
@@ -17,11 +18,18 @@ pub enum Need {
 fn needed(need: Need) -> &'static [(&'static str, &'static str)] {
     match need {
         Need::Build => &[("clang", "clang"), ("npm", "npm")],
+        Need::Cross => &[
+            ("x86_64-w64-mingw32-gcc", "gcc-mingw-w64-x86-64-win32"),
+            ("i686-w64-mingw32-gcc", "gcc-mingw-w64-i686-win32"),
+            ("musl-gcc", "musl-tools"),
+        ],
         Need::Test => &[
+            ("wine", "wine"),
+            ("/usr/lib/wine/wine64", "wine64"),
+            ("Xvfb", "xvfb"),
             ("wrk", "wrk"),
             ("mono", "mono-runtime"),
             ("mcs", "mono-mcs"),
-            ("musl-gcc", "musl-tools"),
             ("objcopy", "binutils"),
             ("setpriv", "util-linux"),
             ("runc", "runc"),

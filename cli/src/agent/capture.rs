@@ -15,9 +15,9 @@ use clrscope_snapshot::{EventGroup, Info, Joined, Part, Records};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::args::Agent;
-use super::store::Store;
 use super::triggers::LEAD_IN;
 use crate::archive::{self, Entry};
+use crate::store::Store;
 use crate::{output, times, units};
 
 /// Past its own duration, for starting and ending.

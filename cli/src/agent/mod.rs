@@ -5,7 +5,6 @@ mod capture;
 mod destination;
 mod push;
 mod status;
-mod store;
 mod triggers;
 
 use std::sync::Arc;
@@ -15,8 +14,9 @@ use clrscope_analysis::printable;
 use clrscope_collector::{self as collector, NameSources, Options, Progress, Recording, Stopper};
 use push::Pushers;
 use status::Status;
-use store::Store;
 use triggers::Triggers;
+
+use crate::store::{Limits, Store};
 
 pub fn run(args: &args::Agent) -> Result<()> {
     // Both hold only for threads that start later.
@@ -25,7 +25,8 @@ pub fn run(args: &args::Agent) -> Result<()> {
     let (host, stopper, status) = (args.host.host()?, Stopper::default(), Arc::new(Status::default()));
     crate::signals::stop_on_signal(&stopper, None)?;
     let pushers = Pushers::start(&args.push, &status)?;
-    let store = Store::open(args, &status)?;
+    let store =
+        Store::open(&args.dir, Limits { bytes: args.max_size.as_u64(), age: args.max_age }, &status.store)?;
     let address = status::serve(args.listen, &status)?;
     let mut triggers = Triggers::start(args, signals, &store, &status)?;
     let options = Options {
@@ -59,9 +60,4 @@ pub fn run(args: &args::Agent) -> Result<()> {
     triggers.finish();
     pushers.finish();
     Ok(result?)
-}
-
-/// A thread that panics leaves nothing half done in these locks.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

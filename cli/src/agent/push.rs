@@ -63,7 +63,7 @@ impl Pushers {
                 (protocol.name, Destination::new(protocol, url, headers.as_deref(), args)?);
             ["sent", "retried", "failed", "dropped"]
                 .iter()
-                .for_each(|outcome| _ = status.set(Count::Pushes(name, outcome), 0));
+                .for_each(|outcome| status.declare(Count::Pushes(name, outcome)));
             let (queue, snapshots) = mpsc::sync_channel::<Arc<[u8]>>(MAX_QUEUED);
             let (running, status, labels) = (running.clone(), status.clone(), args.label.clone());
             std::thread::Builder::new().name(name.into()).spawn(move || {

@@ -13,7 +13,7 @@ use axum::routing::get;
 use clrscope_collector::Tally;
 use clrscope_snapshot::Loss;
 
-use super::lock;
+use crate::{lock, store};
 
 const STALLED_AFTER: Duration = Duration::from_secs(30);
 
@@ -62,6 +62,7 @@ impl Count {
 
 #[derive(Default)]
 pub struct Status {
+    pub store: Arc<store::Counts>,
     counts: Mutex<BTreeMap<Count, u64>>,
     /// The last one, and when it came.
     tally: Mutex<Option<(Instant, Tally)>>,
@@ -83,9 +84,9 @@ impl Status {
         *lock(&self.counts).entry(count).or_default() += 1;
     }
 
-    /// Returns the value before.
-    pub fn set(&self, count: Count, value: u64) -> u64 {
-        lock(&self.counts).insert(count, value).unwrap_or(0)
+    /// Makes it show as 0 before it first happens.
+    pub fn declare(&self, count: Count) {
+        lock(&self.counts).entry(count).or_default();
     }
 
     pub fn take_tally(&self, tally: Tally) {
@@ -114,7 +115,18 @@ impl Status {
                 (("clrscope_lost_total", "What was lost or cut short, by cause"), tally.losses.get(&cause));
             ((metric, format!(r#"{{cause="{}"}}"#, cause.name())), count.map_or(0.0, |&count| count as f64))
         }));
-        series.extend([Count::SnapshotsSaved, Count::SnapshotsLost].map(|count| (count.series(), 0.0)));
+        let store::Counts { saved, lost, stored_bytes, is_failing } = &*self.store;
+        let of_store = [
+            (Count::SnapshotsSaved, saved),
+            (Count::SnapshotsLost, lost),
+            (Count::StoredBytes, stored_bytes),
+            (Count::DiskFailing, is_failing),
+        ];
+        series.extend(
+            of_store.map(|(count, value)| {
+                (count.series(), value.load(std::sync::atomic::Ordering::Relaxed) as f64)
+            }),
+        );
         series.extend(lock(&self.counts).iter().map(|(count, &value)| (count.series(), value as f64)));
         series.extend(own_cost().into_iter().flatten());
         let (mut text, mut last_name) = (String::new(), "");

@@ -13,10 +13,10 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::args::Agent;
 use super::capture::{Camera, Cause, Trigger};
-use super::lock;
 use super::status::{Count, Status};
-use super::store::Store;
 use crate::load::warn;
+use crate::lock;
+use crate::store::Store;
 
 /// How much of the continuous recording goes before a timeline.
 pub const LEAD_IN: Duration = Duration::from_secs(30);

@@ -4,7 +4,6 @@ mod progress;
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Seek, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ExitCode};
 use std::time::SystemTime;
@@ -111,10 +110,9 @@ fn launch_name(command: &[std::ffi::OsString]) -> String {
 pub fn run(args: Record) -> Result<ExitCode> {
     let timeline = timeline(&args)?;
     let pid = args.process.as_deref().map(collector::find_process).transpose()?;
-    let host = is_host(&args).then(|| args.host.host()).transpose()?;
     let name = match pid {
         Some(pid) => collector::process_name(pid),
-        None if host.is_some() => "host".to_owned(),
+        None if is_host(&args) => "host".to_owned(),
         None => launch_name(&args.command),
     };
     let path = args.output.clone().unwrap_or_else(|| default_path(&name));
@@ -145,9 +143,12 @@ pub fn run(args: Record) -> Result<ExitCode> {
 
     if args.command.is_empty() {
         signals::stop_on_signal(&stopper, None)?;
-        let recording = match host {
-            Some(host) => Recording::host(host, None, options)?,
-            None => Recording::attach(pid.unwrap_or_default(), args.host.native, options)?,
+        let recording = match pid {
+            Some(pid) => Recording::attach(pid, args.host.native, options)?,
+            #[cfg(unix)]
+            None => Recording::host(args.host.host()?, None, options)?,
+            #[cfg(windows)]
+            None => bail!(collector::Error::LinuxOnly("recording a host or a container".to_owned())),
         };
         record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, false))?;
         summarise(sink, is_timeline, !uses_stdout)?;
@@ -168,16 +169,17 @@ pub fn run(args: Record) -> Result<ExitCode> {
         .and_then(|()| record(recording, &mut sink, &stopper, ProgressLine::new(args.duration, true)))
         .and_then(|()| summarise(sink, is_timeline, false))
         .inspect_err(crate::complain);
-    let code = wait_for(child)?.max(recorded.is_err().into());
+    let code = Some(wait_for(child)?).filter(|&code| code != 0).unwrap_or(recorded.is_err().into());
     recorded.iter().try_for_each(|()| open_viewer())?;
-    Ok(code.into())
+    // On Windows a code can be larger than an `ExitCode` holds.
+    Ok(u8::try_from(code).unwrap_or_else(|_| std::process::exit(code)).into())
 }
 
 fn record(recording: Recording, sink: &mut Sink, stopper: &Stopper, mut line: ProgressLine) -> Result<()> {
     Ok(recording.run(sink, stopper, |progress| line.show(&progress))?)
 }
 
-fn wait_for(mut child: Child) -> Result<u8> {
+fn wait_for(mut child: Child) -> Result<i32> {
     if child.try_wait()?.is_none() {
         say!(
             "\nThe recording is over. Waiting for the program (pid {}) to exit; Ctrl-C interrupts it.",
@@ -185,7 +187,11 @@ fn wait_for(mut child: Child) -> Result<u8> {
         );
     }
     let status = child.wait()?;
-    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    let signal: Option<i32> = cfg_select! {
+        unix => std::os::unix::process::ExitStatusExt::signal(&status),
+        _ => None,
+    };
+    Ok(status.code().or(signal.map(|signal| 128 + signal)).unwrap_or(1))
 }
 
 fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> {
@@ -206,7 +212,7 @@ fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> 
         io::stderr().write_all(&text)?
     }
     if let Some(path) = path {
-        let quoted = |path: &Path| printable(&shlex::try_quote(&path.to_string_lossy()).unwrap_or_default());
+        let quoted = |path: &Path| printable(&output::quoted(&path.to_string_lossy()));
         let (file, graph) = (quoted(&path), quoted(&path.with_extension("svg")));
         say!("\nSaved {file} ({}). Next:", DecimalBytes(size));
         let measure = if is_timeline { " --measure wall" } else { "" };

@@ -28,12 +28,12 @@ struct Viewed {
 
 /// Goes by way of a file that only the user can read, since any user can see a browser's command line.
 fn open_browser(address: &str) -> Option<tempfile::TempPath> {
-    ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().find_map(std::env::var_os)?;
+    ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER", "SESSIONNAME"].iter().find_map(std::env::var_os)?;
     // A browser that is a snap or a flatpak has a temp folder of its own.
     let home = std::env::home_dir()?;
     let page = tempfile::Builder::new().prefix("clrscope-view-").suffix(".html").tempfile_in(home).ok()?;
     std::fs::write(&page, format!("<meta http-equiv=refresh content=\"0;url={address}\">")).ok()?;
-    let mut opener = Command::new("xdg-open");
+    let mut opener = Command::new(if cfg!(windows) { "explorer.exe" } else { "xdg-open" });
     opener.arg(page.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()?;
     Some(page.into_temp_path())
 }

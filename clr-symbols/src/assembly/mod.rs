@@ -8,7 +8,7 @@ mod metadata;
 mod method_names;
 mod native_format;
 mod pdb;
-mod pe;
+pub(crate) mod pe;
 mod ready_to_run;
 
 use std::cell::{OnceCell, RefCell};
@@ -116,7 +116,7 @@ impl Assembly {
         self.metadata
             .as_ref()
             .and_then(|metadata| metadata.compiled_name(row))
-            .is_some_and(|own| own == compiled_name)
+            .is_some_and(|own| own == compiled_name || compiled_name.is_empty())
     }
 
     pub fn symbol(&self, row: u32, il_offset: Option<u32>, target: &dyn Target) -> Option<Symbol> {
@@ -157,8 +157,12 @@ impl Assembly {
 
     /// The precompiled code at an offset in the bytes that the assembly was parsed from.
     pub fn locate(&self, at: CodeAddress, target: &dyn Target) -> Option<Place> {
+        self.locate_rva(self.image.as_ref()?.rva_of(at.instruction())?, at, target)
+    }
+
+    /// The same, given the RVA of the instruction at `at`.
+    pub fn locate_rva(&self, rva: u32, at: CodeAddress, target: &dyn Target) -> Option<Place> {
         let image = self.image.as_ref()?;
-        let rva = image.rva_of(at.instruction())?;
         let address = u64::from(rva) + u64::from(at.is_return);
         let code = image.at(rva)?.skip(u64::from(rva).wrapping_neg());
         let plausible = !at.is_return || instructions::follows_call(&code, address) != Some(false);

@@ -1,4 +1,4 @@
-//! The PE container of an assembly.
+//! The PE container of an assembly, or of a library of Windows.
 
 use object::LittleEndian as LE;
 use object::pe::{self, ImageDosHeader, ImageNtHeaders32, ImageNtHeaders64};
@@ -30,6 +30,8 @@ pub struct PeImage {
     /// Whether `source` is laid out by RVA, as the loader does it, rather than as the file is.
     is_loaded: bool,
     pub exceptions: Directory,
+    pub exports: Directory,
+    pub resources: Directory,
     debug: Directory,
     clr: Directory,
 }
@@ -61,6 +63,8 @@ impl PeImage {
             sections: nt.sections(headers, offset).ok()?.iter().map(section).collect(),
             is_loaded,
             exceptions: directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION),
+            exports: directory(pe::IMAGE_DIRECTORY_ENTRY_EXPORT),
+            resources: directory(pe::IMAGE_DIRECTORY_ENTRY_RESOURCE),
             debug: directory(pe::IMAGE_DIRECTORY_ENTRY_DEBUG),
             clr: directory(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR),
         })

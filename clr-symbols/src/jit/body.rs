@@ -86,6 +86,9 @@ impl Body {
             (row != 0 && !method.is_dynamic()).then(|| modules.assembly(method.module, row, context));
         let identity = match assembly.flatten().filter(|assembly| assembly.has_method(row, &method.name)) {
             Some(assembly) => Identity::Row(assembly, row),
+            None if method.name.is_empty() => {
+                Identity::Named(Name::unknown("its assembly's metadata cannot be read").into())
+            }
             None => Identity::Named(
                 runtime_text::method(&method.type_name, &method.name, &method.signature).into(),
             ),

@@ -45,7 +45,9 @@ fn by_path(module: &events::Module, context: &Context) -> Option<Rc<Assembly>> {
     let path = Path::new(&module.path);
     let on_disk = || context.images.assembly(&context.target.open(path)?, 0, path);
     let bundled = || context.files.bundled_assembly_named(path.file_name()?.to_str()?, context.images);
-    bundled().or_else(on_disk).filter(|assembly| assembly.has_pdb_guid(&module.pdb_guid))
+    bundled()
+        .or_else(on_disk)
+        .filter(|assembly| module.pdb_guid.is_none_or(|guid| assembly.has_pdb_guid(&guid)))
 }
 
 fn by_memory(id: u64, context: &Context) -> Option<Rc<Assembly>> {

@@ -19,11 +19,24 @@ pub struct Watched {
     just_changed: RangeMap<()>,
 }
 
+fn has_same_header(range: &Range<u64>, method: &MethodRef, runtime: &CoreClr) -> bool {
+    let header = runtime.code_header(range.start).filter(|header| header.end() == range.end);
+    header.and_then(|header| runtime.method(header.method_desc)).as_ref() == Some(method)
+}
+
 /// `None` if the process cannot be read any more.
-fn is_still_there(range: &Range<u64>, method: &MethodRef, runtime: &CoreClr) -> Option<bool> {
+fn is_still_there(
+    range: &Range<u64>,
+    method: &MethodRef,
+    is_settled: bool,
+    runtime: &CoreClr,
+) -> Option<bool> {
+    // Code that takes its place overwrites its header, which is far cheaper to read than the index.
+    if is_settled && has_same_header(range, method, runtime) {
+        return Some(true);
+    }
     let same_start = matches!(runtime.find(range.start)?, Found::Code { start, .. } if start == range.start);
-    let header = runtime.code_header(range.start).filter(|header| same_start && header.end() == range.end);
-    Some(header.and_then(|header| runtime.method(header.method_desc)).as_ref() == Some(method))
+    Some(same_start && has_same_header(range, method, runtime))
 }
 
 impl Watched {
@@ -38,9 +51,10 @@ impl Watched {
     /// Returns the code that has gone.
     pub fn check(&mut self, time: u64, runtime: &CoreClr) -> Vec<(Invalidation, MethodRef)> {
         self.just_changed = RangeMap::default();
-        let gone = self
-            .code
-            .extract_if(.., |(range, method, _)| is_still_there(range, method, runtime) == Some(false));
+        let gone = self.code.extract_if(.., |(range, method, first_seen)| {
+            is_still_there(range, method, time.saturating_sub(*first_seen) >= SETTLED_NS, runtime)
+                == Some(false)
+        });
         let outcome = |(range, method, first_seen): (Range<u64>, _, u64)| {
             let was_brief = time.saturating_sub(first_seen) < SETTLED_NS;
             if was_brief { &mut self.churned } else { &mut self.just_changed }.overlay(range.clone(), ());

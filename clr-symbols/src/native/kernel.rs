@@ -2,9 +2,6 @@
 
 use std::rc::Rc;
 
-use blazesym::MaybeDefault;
-use blazesym::symbolize::source::{Kernel, Source};
-use blazesym::symbolize::{Input, Symbolizer};
 use clrscope_snapshot::{FunctionKind, Module};
 
 use crate::place::{CodeAddress, Name, Place};
@@ -28,7 +25,11 @@ impl KernelSymbols {
     }
 
     /// Reads `/proc/kallsyms` through blazesym. It does so now, so that no sample has to wait for it.
+    #[cfg(unix)]
     pub fn from_kallsyms() -> Self {
+        use blazesym::MaybeDefault;
+        use blazesym::symbolize::source::{Kernel, Source};
+        use blazesym::symbolize::{Input, Symbolizer};
         let source = Source::Kernel(Kernel {
             vmlinux: MaybeDefault::None,
             kaslr_offset: Some(0),

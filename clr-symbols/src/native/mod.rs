@@ -1,5 +1,6 @@
 //! A native library or program: the names and frame shapes of its functions.
 
+pub(crate) mod dll;
 pub(crate) mod elf;
 mod kernel;
 pub(crate) mod symbols;

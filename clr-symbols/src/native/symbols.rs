@@ -1,12 +1,11 @@
 //! Names of native functions, through blazesym.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::io::{Seek, SeekFrom, Write};
+use std::path::Path;
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{FindSymOpts, Symbolize};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::elf::Elf;
 use crate::source::Source;
@@ -23,16 +22,28 @@ pub struct Found {
     pub size: Option<u64>,
 }
 
+/// An empty file, and a path that leads to it until both are dropped.
+fn private_file() -> Option<(File, impl AsRef<Path>)> {
+    cfg_select! {
+        unix => {
+            let file = File::from(rustix::fs::memfd_create("symbols", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+            let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
+            Some((file, path))
+        }
+        _ => Some(tempfile::NamedTempFile::new().ok()?.into_parts()),
+    }
+}
+
 impl Symbols {
     /// blazesym maps what it reads, and a mapped file that its owner truncates kills the reader.
     /// So it gets a private, sparse copy of the few parts that it needs.
     pub fn read(elf: &Elf) -> Option<Self> {
-        let copy = File::from(memfd_create("symbols", MemfdFlags::CLOEXEC).ok()?);
+        let (mut copy, path) = private_file()?;
         for range in elf.symbol_ranges() {
-            copy.write_all_at(&elf.source.exactly(range.start, range.end - range.start)?, range.start)
-                .ok()?;
+            copy.seek(SeekFrom::Start(range.start)).ok()?;
+            copy.write_all(&elf.source.exactly(range.start, range.end - range.start)?).ok()?;
         }
-        let resolver = ElfResolver::open(format!("/proc/self/fd/{}", copy.as_raw_fd())).ok()?;
+        let resolver = ElfResolver::open(path.as_ref()).ok()?;
         Some(Self { resolver, _file: elf.source.clone() })
     }
 

@@ -1,6 +1,7 @@
 //! From an address to the start of the generated code around it, the way the runtime itself looks.
 
 use super::layout::{CodeIndex, Layout};
+use crate::ranges::RangeMap;
 use crate::source::Source;
 
 const MAX_LIST_LEN: usize = 10_000;
@@ -24,8 +25,26 @@ pub enum Found {
     Freed,
 }
 
+/// The code heaps that are never freed, each with the base and the address of its nibble map.
+pub type Heaps = RangeMap<(u64, u64)>;
+
+fn find_in_heap(
+    memory: &Source,
+    (base, map): (u64, u64),
+    address: u64,
+    is_collectible: bool,
+) -> Option<Found> {
+    Some(match code_start(&memory.skip(map), address.checked_sub(base)?)? {
+        Some(offset) => Found::Code { start: base + offset, is_collectible },
+        None => Found::Freed,
+    })
+}
+
 /// Returns `None` if memory could not be read.
-pub fn find(memory: &Source, layout: &Layout, address: u64) -> Option<Found> {
+pub fn find(memory: &Source, layout: &Layout, known: &mut Heaps, address: u64) -> Option<Found> {
+    if let Some((_, &heap)) = known.get(address) {
+        return find_in_heap(memory, heap, address, false);
+    }
     let Some(section) = range_section(memory, layout.code_index, address)? else { return Some(Found::Stub) };
     let flags = memory.u32(section + layout.section_flags)?;
     if flags & CODE_HEAP == 0 {
@@ -33,18 +52,18 @@ pub fn find(memory: &Source, layout: &Layout, address: u64) -> Option<Found> {
         return Some(if is_image { Found::Image(memory.u64(section)?) } else { Found::Stub });
     }
     let heap = memory.pointer(section, layout.section_heap)?;
-    let (base, map) =
-        (memory.pointer(heap, layout.heap_map_base)?, memory.pointer(heap, layout.heap_nibble_map)?);
-    Some(match code_start(&memory.skip(map), address.checked_sub(base)?)? {
-        Some(offset) => Found::Code { start: base + offset, is_collectible: flags & COLLECTIBLE != 0 },
-        None => Found::Freed,
-    })
+    let heap = (memory.pointer(heap, layout.heap_map_base)?, memory.pointer(heap, layout.heap_nibble_map)?);
+    if flags & COLLECTIBLE == 0 && known.len() < MAX_LIST_LEN {
+        known.replace(memory.u64(section)?..memory.u64(section + 8)?, heap);
+    }
+    find_in_heap(memory, heap, address, flags & COLLECTIBLE != 0)
 }
 
 fn range_section(memory: &Source, index: CodeIndex, address: u64) -> Option<Option<u64>> {
     // The lowest bit of a link marks collectible code.
     let link = |at: u64| memory.u64(at).map(|link| link & !1).filter(|&link| link < 1 << 57);
     let (mut node, next_field, range_field) = match index {
+        CodeIndex::Unknown => return None,
         CodeIndex::List(head) => (link(head)?, 24, 0),
         CodeIndex::Tree(mut level) => {
             for shift in [49, 41, 33, 25, 17] {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::native::dll::Dll;
 use crate::native::elf::Elf;
 use crate::target::{MappedFile, Target};
 
@@ -19,6 +20,8 @@ pub struct RuntimeVersion {
 pub enum Runtime {
     /// .NET Core and .NET 5 or later. A private build may carry no version.
     CoreClr(Option<RuntimeVersion>),
+    /// .NET Framework 4.
+    Framework,
     /// A program compiled ahead of time, with no JIT.
     NativeAot,
     /// Mono.
@@ -36,6 +39,7 @@ impl fmt::Display for Runtime {
                 write!(formatter, ".NET {major}.{minor}.{patch}")
             }
             Self::CoreClr(None) => formatter.write_str(".NET"),
+            Self::Framework => formatter.write_str(".NET Framework"),
             Self::NativeAot => formatter.write_str("NativeAOT"),
             Self::Mono => formatter.write_str("Mono"),
             Self::UnityMono => formatter.write_str("Unity (Mono)"),
@@ -47,7 +51,12 @@ impl fmt::Display for Runtime {
 impl Runtime {
     /// The runtime that a mapped file is, if it is one.
     pub fn of_file(file: &MappedFile, target: &dyn Target) -> Option<Self> {
-        Self::may_be_in(file).then(|| Self::of_elf(file, &Elf::parse(target.open_mapped(file)?.bytes)?))?
+        let bytes = Self::may_be_in(file).then(|| target.open_mapped(file))??.bytes;
+        if file.is_image {
+            Self::of_dll(&Dll::parse(bytes, &file.path)?)
+        } else {
+            Self::of_elf(file, &Elf::parse(bytes)?)
+        }
     }
 
     /// Whether a file's name alone shows that the process which maps it is .NET, or is about to be.
@@ -60,10 +69,22 @@ impl Runtime {
 
     /// Spares opening most files. A program itself may hold the runtime, under any name.
     pub(crate) fn may_be_in(file: &MappedFile) -> bool {
-        let name = file.name();
+        let name = &*if file.is_image { file.name().to_lowercase() } else { file.name().to_owned() };
         let is_library = name.ends_with(".so") || name.contains(".so.") || name.ends_with(".dll");
-        let is_known = matches!(name, "libcoreclr.so" | "GameAssembly.so") || name.starts_with("libmono");
+        let is_known = matches!(name, "libcoreclr.so" | "GameAssembly.so" | "coreclr.dll" | "clr.dll")
+            || name.starts_with("libmono");
         is_known || !(is_library || file.holds_generated_code())
+    }
+
+    pub(crate) fn of_dll(dll: &Dll) -> Option<Self> {
+        let version =
+            || dll.version().map(|[major, minor, build]| RuntimeVersion { major, minor, patch: build / 100 });
+        match dll.name() {
+            "clr.dll" => Some(Self::Framework),
+            "coreclr.dll" => Some(Self::CoreClr(version())),
+            // The version of a single-file application is its own.
+            _ => dll.export("g_CLREngineMetrics").map(|_| Self::CoreClr(None)),
+        }
     }
 
     pub(crate) fn of_elf(file: &MappedFile, elf: &Elf) -> Option<Self> {

@@ -19,6 +19,8 @@ pub enum CodeIndex {
     List(u64),
     /// A five-level table at this address.
     Tree(u64),
+    /// Only events can say where code is.
+    Unknown,
 }
 
 #[derive(Clone, Copy)]
@@ -69,26 +71,29 @@ pub struct Layout {
 
 impl RuntimeVersion {
     /// Whether names can be read from this runtime's memory. A later one may turn out to allow it too.
-    pub fn has_known_layout(self) -> bool {
-        (6..=10).contains(&self.major)
+    pub fn has_known_layout(self, is_windows: bool) -> bool {
+        (if is_windows { 10 } else { 6 }..=10).contains(&self.major)
     }
 }
 
 impl Layout {
     /// `dac_table` and `descriptor` are the addresses of the runtime's exports, which is loaded at `bias`.
+    /// With no table, as on Windows, only what the descriptor gives and the headers of code are known.
     pub fn read(
         memory: &Source,
         major: Option<u32>,
         bias: u64,
-        dac_table: u64,
+        dac_table: Option<u64>,
         descriptor: Option<u64>,
     ) -> Option<Self> {
         let global = |slot: u64| match major {
             Some(6) => {
-                memory.u32(dac_table + slot * 4).filter(|&rva| rva != 0).map(|rva| bias + u64::from(rva))
+                memory.u32(dac_table? + slot * 4).filter(|&rva| rva != 0).map(|rva| bias + u64::from(rva))
             }
-            _ => memory.pointer(dac_table, slot * 8),
+            _ => memory.pointer(dac_table?, slot * 8),
         };
+        let index =
+            |kind: fn(u64) -> CodeIndex| dac_table.map_or(Some(CodeIndex::Unknown), |_| global(0).map(kind));
         let nibbles = DebugInfoLayout {
             format: BoundsFormat::Nibbles,
             patchpoint_len: 32,
@@ -96,7 +101,7 @@ impl Layout {
             has_inline_call_offsets: true,
         };
         let net8 = Self {
-            code_index: CodeIndex::Tree(global(0)?),
+            code_index: index(CodeIndex::Tree)?,
             section_flags: 16,
             section_heap: 40,
             heap_map_base: 32,
@@ -117,7 +122,7 @@ impl Layout {
             debug_info: Some(nibbles),
         };
         let net7 = Self {
-            code_index: CodeIndex::List(global(0)?),
+            code_index: index(CodeIndex::List)?,
             section_flags: 40,
             section_heap: 48,
             method_row_bits: 13,
@@ -128,6 +133,9 @@ impl Layout {
         };
         let described = |base| Descriptor::read(memory, descriptor?)?.apply(base, major == Some(9));
         match major {
+            Some(..6) | None if dac_table.is_none() && descriptor.is_none() => {
+                Some(Self { debug_info: None, ..net8 })
+            }
             Some(..6) => None,
             Some(6) => {
                 let debug_info =

@@ -6,19 +6,21 @@ mod identify;
 mod layout;
 mod waits;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
 
 use clrscope_snapshot::Tier;
 pub use code_index::Found;
 pub use identify::{Runtime, RuntimeVersion};
-use layout::{Layout, Versions};
+use layout::{CodeIndex, Layout, Versions};
 
 use crate::il_map::{IlMap, InlineMap};
+use crate::native::dll::Dll;
 use crate::native::elf::Elf;
 use crate::source::Source;
 use crate::unwind::windows::RuntimeFunction;
 
+const DESCRIPTOR: &str = "DotNetRuntimeContractDescriptor";
 const MAX_FUNCTIONS_IN_METHOD: u32 = 1 << 14;
 const MAX_INLINE_MAP_BYTES: u32 = 4 << 20;
 /// In place of a header, a block of stubs has a small number that says what kind they are.
@@ -55,26 +57,43 @@ pub struct CoreClr {
     major: Option<u32>,
     /// What to add to an address in the runtime's file to get the address in the process.
     bias: u64,
-    dac_table: u64,
+    dac_table: Option<u64>,
     descriptor: Option<u64>,
     layout: OnceCell<Layout>,
+    heaps: RefCell<code_index::Heaps>,
     gc_entry_points: OnceCell<Vec<u64>>,
     waits: OnceCell<rustc_hash::FxHashMap<u64, &'static str>>,
 }
 
 impl CoreClr {
-    pub fn new(memory: Source, elf: &Elf, version: Option<RuntimeVersion>, bias: u64) -> Option<Self> {
-        let exports = elf.exports(["g_dacTable", "DotNetRuntimeContractDescriptor"]);
+    pub fn of_elf(memory: Source, elf: &Elf, version: Option<RuntimeVersion>, bias: u64) -> Option<Self> {
+        let exports = elf.exports(["g_dacTable", DESCRIPTOR]);
         let [dac_table, descriptor] =
             exports.map(|export| export?.checked_add(bias).filter(|&address| address < 1 << 57));
-        let (layout, gc_entry_points, waits) = Default::default();
+        Self::new(memory, version, bias, Some(dac_table?), descriptor)
+    }
+
+    /// The slots of its table differ on Windows, so that is left alone.
+    pub fn of_dll(memory: Source, dll: &Dll, version: Option<RuntimeVersion>, base: u64) -> Option<Self> {
+        Self::new(memory, version, base, None, dll.export(DESCRIPTOR).map(|rva| base + rva))
+    }
+
+    fn new(
+        memory: Source,
+        version: Option<RuntimeVersion>,
+        bias: u64,
+        dac_table: Option<u64>,
+        descriptor: Option<u64>,
+    ) -> Option<Self> {
+        let (layout, heaps, gc_entry_points, waits) = Default::default();
         Some(Self {
             memory,
             major: version.map(|version| version.major),
             bias,
-            dac_table: dac_table?,
+            dac_table,
             descriptor,
             layout,
+            heaps,
             gc_entry_points,
             waits,
         })
@@ -91,14 +110,17 @@ impl CoreClr {
 
     /// Why [`CoreClr::find`] gives nothing, if it never will.
     pub fn obstacle(&self) -> Option<&'static str> {
-        match self.memory.u8(self.dac_table) {
+        match self.memory.u8(self.dac_table.unwrap_or(self.bias)) {
             None => Some("the process's memory cannot be read"),
-            Some(_) => self.layout().is_none().then_some("this runtime's layout is not known"),
+            Some(_) => self
+                .layout()
+                .is_none_or(|layout| matches!(layout.code_index, CodeIndex::Unknown))
+                .then_some("this runtime's layout is not known"),
         }
     }
 
     pub fn find(&self, address: u64) -> Option<Found> {
-        match code_index::find(&self.memory, self.layout()?, address)? {
+        match code_index::find(&self.memory, self.layout()?, &mut self.heaps.borrow_mut(), address)? {
             Found::Code { start, .. } if self.memory.u64(start.checked_sub(8)?)? <= MAX_STUB_KIND => {
                 Some(Found::Stub)
             }
@@ -184,12 +206,14 @@ impl CoreClr {
     }
 
     pub fn module_image(&self, module: u64) -> Option<u64> {
+        self.obstacle().is_none().then_some(())?;
         self.layout()?.module_image.iter().try_fold(module, |at, &field| self.memory.pointer(at, field))
     }
 
     pub fn dynamic_metadata(&self, module: u64) -> Option<Vec<u8>> {
         let (memory, layout) = (&self.memory, self.layout()?);
-        let buffer = memory.pointer(module, layout.module_dynamic_metadata?)?;
+        let buffer =
+            memory.pointer(module, layout.module_dynamic_metadata.filter(|_| self.obstacle().is_none())?)?;
         let bytes =
             if layout.dynamic_metadata_is_inline { buffer + 4 } else { memory.pointer(buffer, 16)? };
         memory.exactly(bytes, memory.u32(buffer).filter(|&len| len <= MAX_DYNAMIC_METADATA_BYTES)?.into())

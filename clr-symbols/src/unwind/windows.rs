@@ -1,5 +1,5 @@
-//! Frame shapes of managed code. On every system, the JIT and ReadyToRun describe their prologs
-//! with Windows x64 unwind records, and leave epilogs to be recognised from their instructions.
+//! Frame shapes from Windows x64 unwind records, which the JIT and ReadyToRun use on every system.
+//! They describe prologs, and leave epilogs to be recognised from their instructions.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use crate::source::Source;
 
 const RBX: u8 = 3;
 const RBP: u8 = 5;
+const MAX_CHAIN: usize = 32;
 const CHAINED_FLAG: u8 = 4 << 3;
 
 /// One entry of a function table: a method's body, or one of its exception handlers.
@@ -27,6 +28,20 @@ impl RuntimeFunction {
     }
 }
 
+/// A function's unwind record, and then those of the functions that it is a part of.
+pub fn chain(
+    function: RuntimeFunction,
+    at_rva: impl Fn(u32) -> Option<Source>,
+) -> impl Iterator<Item = (RuntimeFunction, Source)> {
+    let first = at_rva(function.unwind_record).map(|record| (function, record));
+    let outer = move |(_, record): &(_, Source)| {
+        let [_, _, count, _] = record.array::<4>(0).filter(|[flags, ..]| flags & CHAINED_FLAG != 0)?;
+        let function = RuntimeFunction::parse(&record.array(4 + 2 * u64::from(count).next_multiple_of(2))?);
+        Some((function, at_rva(function.unwind_record)?))
+    };
+    std::iter::successors(first, outer).take(MAX_CHAIN)
+}
+
 /// The rule at `address` in `function`, whose unwind record starts `record`.
 pub fn rule(
     record: &Source,
@@ -35,22 +50,29 @@ pub fn rule(
     address: u64,
     is_return: bool,
 ) -> Option<Rule> {
+    chained_rule(&[((), record.clone())], code, function, address, is_return)
+}
+
+/// The same, for the records of a [`chain`].
+pub fn chained_rule<T>(
+    records: &[(T, Source)],
+    code: &Source,
+    function: Range<u64>,
+    address: u64,
+    is_return: bool,
+) -> Option<Rule> {
     // A return address is never inside an epilog, and at its start the prolog's rule still holds.
     let in_epilog = || instructions::epilog(code, address, &function);
     let step = (!is_return).then(in_epilog).flatten();
-    step.or_else(|| undo_prolog(record, address - function.start)).map(Rule::Call)
+    step.or_else(|| undo_prologs(records.iter().map(|(_, record)| record), address - function.start))
+        .map(Rule::Call)
 }
 
-fn undo_prolog(record: &Source, offset_in_function: u64) -> Option<Step> {
-    let [version_and_flags, _prolog_len, count, frame] = record.array(0)?;
-    if version_and_flags & (7 | CHAINED_FLAG) != 1 {
-        return None;
-    }
-    let slots = record.exactly(4, u64::from(count) * 2)?;
+/// The instructions of a prolog that are done at an offset, from the last to the first: an operation, its detail and its operand.
+fn done_in_prolog(record: &Source, offset: u64) -> Option<Vec<(u8, u8, i32)>> {
+    let [_, _, count, _] = record.array::<4>(0).filter(|[version, ..]| matches!(version & 7, 1 | 2))?;
+    let (slots, mut done) = (record.exactly(4, u64::from(count) * 2)?, Vec::new());
     let mut slots = slots.as_chunks().0.iter().map(|&slot| u16::from_le_bytes(slot));
-    let (mut step, mut top) = (Step::AT_ENTRY, Location(Register::SP, 0));
-    let mut saved = Vec::new();
-    // The codes are listed from the end of the prolog to its start.
     while let Some(slot) = slots.next() {
         let [done_at, code] = slot.to_le_bytes();
         let (operation, detail) = (code & 15, code >> 4);
@@ -59,25 +81,47 @@ fn undo_prolog(record: &Source, offset_in_function: u64) -> Option<Step> {
             (1 | 5 | 9 | 11, _) => i32::from(slots.next()?) | i32::from(slots.next()?) << 16,
             _ => 0,
         };
-        if u64::from(done_at) > offset_in_function {
-            continue;
-        }
-        match operation {
-            0 => {
-                saved.push((detail, top));
-                top.1 = top.1.checked_add(8)?;
-            }
-            1 => top.1 = top.1.checked_add(operand)?,
-            2 => top.1 = top.1.checked_add(i32::from(detail) * 8 + 8)?,
-            3 if frame & 15 == RBP => top = Location(Register::BP, i32::from(frame >> 4) * -16),
-            // Unix only: a frame pointer too far from the stack pointer for code 3.
-            11 if frame & 15 == RBP => top = Location(Register::BP, operand.checked_mul(-16)?),
-            4 | 5 => saved.push((detail, Location(top.0, top.1.checked_add(operand)?))),
-            8 | 9 => {}
-            _ => return None,
-        }
+        done.extend((u64::from(done_at) <= offset).then_some((operation, detail, operand)));
     }
-    let caller_sp = Location(top.0, top.1.checked_add(8)?);
+    Some(done)
+}
+
+fn undo_prologs<'a>(records: impl Iterator<Item = &'a Source>, offset_in_function: u64) -> Option<Step> {
+    let (mut step, mut top, mut saved, mut is_whole) =
+        (Step::AT_ENTRY, Location(Register::SP, 0), Vec::new(), false);
+    for (depth, record) in records.enumerate() {
+        let ([flags, _, _, frame], done) = (
+            record.array(0)?,
+            done_in_prolog(record, if depth == 0 { offset_in_function } else { u64::MAX })?,
+        );
+        let frame_base = |distance: i32| match frame & 15 {
+            RBP => Some(Location(Register::BP, distance.checked_mul(-16)?)),
+            RBX => Some(Location(Register::BX, distance.checked_mul(-16)?)),
+            _ => None,
+        };
+        // Registers that were stored, not pushed, are found from the frame pointer once there is one.
+        let has_frame = frame & 15 != 0
+            && (flags & CHAINED_FLAG != 0 || done.iter().any(|&(operation, ..)| operation == 3));
+        let base = if has_frame { frame_base((frame >> 4).into())? } else { top };
+        for (operation, detail, operand) in done {
+            match operation {
+                0 => {
+                    saved.push((detail, top));
+                    top.1 = top.1.checked_add(8)?;
+                }
+                1 => top.1 = top.1.checked_add(operand)?,
+                2 => top.1 = top.1.checked_add(i32::from(detail) * 8 + 8)?,
+                3 => top = base,
+                // Unix only: a frame pointer too far from the stack pointer for code 3.
+                11 => top = frame_base(operand)?,
+                4 | 5 => saved.push((detail, Location(base.0, base.1.checked_add(operand)?))),
+                6 | 8 | 9 => {}
+                _ => return None,
+            }
+        }
+        is_whole = flags & CHAINED_FLAG == 0;
+    }
+    let caller_sp = Location(top.0, top.1.checked_add(8).filter(|_| is_whole)?);
     step.sp = Value::Is(caller_sp);
     for (register, at) in saved {
         match register {
@@ -92,6 +136,33 @@ fn undo_prolog(record: &Source, offset_in_function: u64) -> Option<Step> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn undo_prolog(record: &Source, offset: u64) -> Option<Step> {
+        undo_prologs([record].into_iter(), offset)
+    }
+
+    #[test]
+    fn a_part_of_a_function_undoes_its_own_saves_and_then_the_whole_outer_prolog() {
+        // At 0: mov [rsp+48], rbx, chained to the record at 20: push rbp; sub rsp, 32
+        let bytes = [
+            &[0x21, 5, 2, 0, 5, 0x34, 6, 0][..],
+            &[7, 0, 0, 0, 9, 0, 0, 0, 20, 0, 0, 0],
+            &[1, 5, 2, 0, 5, 0x32, 1, 0x50],
+        ];
+        let image = Source::from(bytes.concat());
+        let records = Vec::from_iter(chain(RuntimeFunction { begin: 9, end: 99, unwind_record: 0 }, |rva| {
+            Some(image.skip(rva.into()))
+        }));
+        let step = |offset| undo_prologs(records.iter().map(|(_, record)| record), offset).unwrap();
+        assert_eq!(
+            (records[1].0.begin, step(0).sp, step(0).bx),
+            (7, Value::Is(Location(Register::SP, 48)), Step::AT_ENTRY.bx)
+        );
+        assert_eq!(
+            (step(5).bx, step(5).bp, undo_prolog(&image, 5)),
+            (Value::AtCallerSp(0), Value::AtCallerSp(-16), None)
+        );
+    }
 
     fn caller_sp(record: &[u8], offset: u64) -> Value {
         undo_prolog(&record.to_vec().into(), offset).unwrap().sp

@@ -1,15 +1,12 @@
 //! The thread that empties a back end's rings, so that slow work elsewhere cannot make them overflow.
 
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::mpsc;
 
 use super::Backend;
+use crate::host::waiter::{Orders, Waiter};
 use crate::raw::{self, Moment, Record, RecordKind};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,8 +29,16 @@ pub struct Batch {
 pub struct Reader {
     /// Closes after the last batch.
     pub batches: mpsc::Receiver<Batch>,
-    /// A byte begins a timeline, and closing it stops the thread.
-    control: Option<io::PipeWriter>,
+    control: Option<Orders>,
+}
+
+/// Why the thread woke.
+#[derive(PartialEq, Eq)]
+pub enum Wake {
+    Read,
+    /// The timeline of an attach begins.
+    Begin,
+    End,
 }
 
 /// When to read, and until when.
@@ -49,26 +54,17 @@ pub struct Pace {
 
 impl Reader {
     pub fn spawn(backend: Box<dyn Backend>, pace: Pace) -> io::Result<Self> {
-        let (orders, control) = io::pipe()?;
-        let exit = match pace
-            .pid
-            .and_then(|pid| Pid::from_raw(pid.cast_signed()))
-            .map(|pid| pidfd_open(pid, PidfdFlags::empty()))
-        {
-            Some(Err(Errno::SRCH)) => Some(io::pipe()?.0.into()),
-            exit => exit.transpose()?,
-        };
+        let (waiter, control) = Waiter::new(pace.pid)?;
         let (sender, batches) = mpsc::channel(MAX_WAITING_BATCHES);
         std::thread::Builder::new()
             .name("reader".into())
-            .spawn(move || read(backend, pace, orders, exit, sender))?;
+            .spawn(move || read(backend, pace, waiter, sender))?;
         Ok(Self { batches, control: Some(control) })
     }
 
     /// Begins the timeline of an attach.
     pub fn begin_timeline(&mut self) {
-        // If the thread has ended, the closed channel says so.
-        let _ = self.control.as_mut().map(|control| control.write_all(&[0]));
+        self.control.iter_mut().for_each(Orders::begin_timeline);
     }
 
     /// Ends sampling. What was sampled still arrives.
@@ -77,21 +73,12 @@ impl Reader {
     }
 }
 
-/// Stops once `orders` is closed or `exit` is readable.
-#[allow(unsafe_code, reason = "perf-event2 gives only raw descriptors")]
 fn read(
     mut backend: Box<dyn Backend>,
     Pace { is_launch, is_timeline, heartbeat, .. }: Pace,
-    mut orders: io::PipeReader,
-    exit: Option<OwnedFd>,
+    mut waiter: Waiter,
     sender: mpsc::Sender<Batch>,
 ) {
-    let descriptors =
-        [orders.as_raw_fd()].into_iter().chain(exit.iter().map(AsRawFd::as_raw_fd)).chain(backend.wakeups());
-    // SAFETY: `orders`, `exit` and `backend` own these descriptors, and outlive the loop that polls them.
-    let borrowed = descriptors.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
-    let mut polled: Vec<_> =
-        borrowed.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
     let mut last_exec = Instant::now();
     let (mut records, mut last_tidy, mut last_sent) = (Vec::<Record>::new(), Instant::now(), Instant::now());
     let (mut is_last, mut is_scanning) = (false, is_timeline && is_launch);
@@ -101,11 +88,12 @@ fn read(
             (true, false) => LAUNCH_INTERVAL,
             (false, _) => heartbeat,
         };
-        let timeout = Timespec::try_from(interval.min(backend.interval().unwrap_or(heartbeat))).ok();
-        let is_ready = poll(&mut polled, timeout.as_ref()).is_ok();
-        let [has_order, has_exited] = [0, 1].map(|index| is_ready && !polled[index].revents().is_empty());
-        let began = (has_order && orders.read_exact(&mut [0]).is_ok()).then(raw::now);
-        is_last = (has_exited && exit.is_some()) || (has_order && began.is_none());
+        let wake = waiter.wait(&*backend, interval.min(backend.interval().unwrap_or(heartbeat)));
+        let began = (wake == Wake::Begin).then(raw::now);
+        is_last = wake == Wake::End;
+        if is_last {
+            backend.stop(&mut records);
+        }
         let is_due = is_last || last_tidy.elapsed() >= TIDY_INTERVAL;
         if began.is_some() {
             backend.scan(Moment::Beginning, &mut records);
@@ -113,7 +101,7 @@ fn read(
         } else if is_scanning && is_due {
             backend.scan(if is_last { Moment::End } else { Moment::Between }, &mut records);
         }
-        let until = raw::now();
+        let until = raw::now().saturating_sub(if is_last { 0 } else { backend.lag().as_nanos() as u64 });
         backend.drain(&mut records);
         if records.iter().any(|record| matches!(record.kind, RecordKind::Exec { .. })) {
             last_exec = Instant::now();
@@ -122,7 +110,6 @@ fn read(
             backend.tidy(&mut records);
             last_tidy = Instant::now();
         }
-        records.extend(is_last.then(|| backend.last_losses()));
         // A record from after the drain began may have an earlier one in a ring that was already read.
         records.sort_by_key(|record| record.time);
         let later = records.split_off(records.partition_point(|record| record.time <= until));

@@ -1,23 +1,21 @@
 //! What all EventPipe sessions share: starting one, reading it, and stopping it.
 
-pub mod port;
-
 use std::time::Duration;
 
 use diagnostics_ipc::client::{self, SessionConfig};
 use diagnostics_ipc::nettrace::{Event, Parser};
-use port::DiagnosticsPort;
 use tokio::io::AsyncReadExt;
-use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::host::port::DiagnosticsPort;
+use crate::host::target::ProcTarget;
 use crate::{names, timeline};
 
 /// The runtime sends its events every 100 ms, so silence for this long means that there were none.
 pub const EVENT_DELAY_NS: u64 = 250_000_000;
 /// A runtime opens its socket a little after it is loaded.
-const SOCKET_APPEARS_WITHIN: Duration = Duration::from_secs(2);
+pub const SOCKET_APPEARS_WITHIN: Duration = Duration::from_secs(2);
 const SOCKET_POLL: Duration = Duration::from_millis(2);
 /// The runtime stops sessions one at a time, and takes up to 100 ms for each.
 const STOP_DEADLINE: Duration = Duration::from_secs(2);
@@ -34,7 +32,7 @@ pub type Updates = mpsc::Sender<(u64, Update)>;
 
 pub struct Session {
     pub id: u64,
-    stream: UnixStream,
+    stream: <DiagnosticsPort as client::Port>::Stream,
     pub parser: Parser,
     buffer: Vec<u8>,
     is_over: bool,
@@ -88,4 +86,11 @@ pub async fn stop(port: &DiagnosticsPort, session_id: u64) {
 /// When a runtime of this age was loaded.
 pub fn loaded_at(age: Duration) -> Instant {
     Instant::now().checked_sub(age).unwrap_or_else(Instant::now)
+}
+
+/// Whether the process was told not to open a port.
+pub fn is_turned_off(target: &ProcTarget) -> bool {
+    ["EnableDiagnostics", "EnableDiagnostics_IPC"]
+        .iter()
+        .any(|name| target.runtime_setting(name).is_some_and(|value| value.as_os_str() == "0"))
 }

@@ -1,11 +1,11 @@
-//! Finds .NET processes. It only reads `/proc`, so a stopped or hung one cannot hold it up.
+//! Finds .NET processes. It asks nothing of them, so a stopped or hung one cannot hold it up.
 
 use std::io;
 use std::time::Duration;
 
 use clr_symbols::Runtime;
 
-use super::cgroups::Membership;
+use super::Membership;
 use super::target::ProcTarget;
 use crate::error::Error;
 
@@ -69,7 +69,7 @@ pub fn find(pid_or_name: &str) -> Result<u32, Error> {
     let wanted = pid_or_name.to_lowercase();
     let wanted = wanted.strip_suffix(".dll").or(wanted.strip_suffix(".exe")).unwrap_or(&wanted);
     let is_program =
-        |pid| ProcTarget::new(pid, None).text("comm").is_some_and(|program| program.to_lowercase() == wanted);
+        |pid| ProcTarget::new(pid, None).program().is_some_and(|program| program.to_lowercase() == wanted);
     let mut matches = list().processes;
     matches.retain(|process| process.name.to_lowercase() == wanted || is_program(process.pid));
     match &matches[..] {
@@ -88,7 +88,7 @@ pub fn find(pid_or_name: &str) -> Result<u32, Error> {
 /// Checks that a process can be recorded, and returns its runtime unless `allow_native`.
 pub fn check(pid: u32, allow_native: bool) -> Result<Option<Runtime>, Error> {
     let target = ProcTarget::new(pid, None);
-    match target.status_number("Tgid") {
+    match target.leader() {
         None if super::process_exists(pid) => return Err(Error::NoPermission(pid)),
         None => return Err(Error::NoSuchProcess(pid)),
         Some(group) if group != pid => return Err(Error::IsThread { tid: pid, pid: group }),
@@ -96,13 +96,16 @@ pub fn check(pid: u32, allow_native: bool) -> Result<Option<Runtime>, Error> {
     }
     loop {
         let runtime = target.runtime();
-        let stat = target.stat().filter(|stat| !matches!(stat.state, 'Z' | 'X')).ok_or(Error::Exited(pid))?;
+        target.status().filter(|status| !status.is_exiting).ok_or(Error::Exited(pid))?;
         match runtime.map_err(|_| Error::NoPermission(pid))? {
             None if !allow_native && target.age().is_some_and(|age| age < START_UP) => {
                 std::thread::sleep(START_UP_POLL)
             }
             None if !allow_native => {
-                return Err(Error::NotDotnet { pid, name: stat.comm.escape_debug().to_string() });
+                return Err(Error::NotDotnet {
+                    pid,
+                    name: target.program().unwrap_or_default().escape_debug().to_string(),
+                });
             }
             runtime => return Ok(runtime),
         }

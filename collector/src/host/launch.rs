@@ -1,11 +1,8 @@
-//! Starts the program to profile. Nothing in its environment makes it wait for us or depend on us.
+//! Starts the program to profile. Nothing in its environment makes it depend on us.
 
 use std::env;
-use std::ffi::{CString, OsString};
-use std::os::unix::process::CommandExt;
+use std::ffi::OsString;
 use std::process::{Child, Command};
-
-use nix::unistd::{self, Gid, Uid, User};
 
 use crate::error::Error;
 
@@ -18,15 +15,28 @@ pub struct InvokingUser {
     pub gid: u32,
 }
 
+/// Whether this process is root. On Windows an administrator is refused some processes too, so it counts as none.
+pub fn is_elevated() -> bool {
+    cfg_select! {
+        unix => nix::unistd::Uid::effective().is_root(),
+        _ => false,
+    }
+}
+
 impl InvokingUser {
     /// `None` unless this process is root by way of `sudo`.
     pub fn get() -> Option<Self> {
         let id = |name| env::var(name).ok()?.parse().ok();
-        Uid::effective().is_root().then_some(Self { uid: id("SUDO_UID")?, gid: id("SUDO_GID")? })
+        is_elevated().then_some(Self { uid: id("SUDO_UID")?, gid: id("SUDO_GID")? })
     }
 
+    #[cfg(unix)]
     #[allow(unsafe_code, reason = "std cannot set supplementary groups on stable Rust")]
     fn impersonate(self, command: &mut Command) {
+        use std::ffi::CString;
+        use std::os::unix::process::CommandExt;
+
+        use nix::unistd::{self, Gid, Uid, User};
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         let mut groups = vec![gid];
         if let Ok(Some(user)) = User::from_uid(uid) {
@@ -58,15 +68,20 @@ fn append(command: &mut Command, name: &str, separator: &str, option: &str) {
 }
 
 /// The child inherits our standard streams, and under `sudo` runs as the invoking user.
-pub fn spawn(program: &OsString, arguments: &[OsString]) -> Result<Child, Error> {
+pub fn spawn(
+    program: &OsString,
+    arguments: &[OsString],
+    variables: Vec<(OsString, OsString)>,
+) -> Result<Child, Error> {
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(arguments).envs(variables);
     if env::var_os("DOTNET_RichDebugInfo").is_none() {
         // Makes the JIT keep its record of what it inlined where. The code is the same.
         command.env("DOTNET_RichDebugInfo", "1");
     }
     append(&mut command, "MONO_ENV_OPTIONS", " ", "--jitmap");
     append(&mut command, "MONO_DEBUG", ",", "disable_omit_fp");
+    #[cfg(unix)]
     if let Some(user) = InvokingUser::get() {
         user.impersonate(&mut command);
     }

@@ -1,54 +1,61 @@
-//! What `/proc` says about this machine and its processes.
+//! What the system says about this machine and its processes. Each system has modules of the same names.
 
-pub mod capabilities;
-pub mod cgroups;
 pub mod discover;
-pub mod file;
 pub mod launch;
-mod mapped;
-pub mod maps;
-pub mod patience;
-pub mod root;
-pub mod target;
-pub mod throttling;
+#[cfg_attr(unix, path = "linux/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod system;
 
-use rustix::process::{Pid, Resource, Rlimit};
+use std::ops::Range;
+use std::path::Path;
 
-pub fn sysctl(name: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().parse().ok()
+use clr_symbols::Mapping;
+pub use system::*;
+
+/// A range of a process's memory.
+pub struct MapEntry {
+    pub range: Range<u64>,
+    pub is_executable: bool,
+    pub mapping: Mapping,
 }
 
-pub fn process_exists(pid: u32) -> bool {
-    Pid::from_raw(pid.cast_signed())
-        .is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+/// The state of a process at one moment.
+pub struct Status {
+    /// When it started, in the system's own unit.
+    pub start_ticks: u64,
+    pub is_stopped: bool,
+    /// Whether its first thread has exited.
+    pub is_exiting: bool,
+    /// Whether all its threads have.
+    pub is_gone: bool,
+    pub user_ns: u64,
+    pub system_ns: u64,
 }
 
-fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+/// What a process belongs to. Each part is empty if there is none.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[allow(missing_docs, reason = "the snapshot's process row describes them")]
+pub struct Membership {
+    pub container: String,
+    pub pod_uid: String,
+    pub pod_name: String,
+    pub unit: String,
 }
 
-pub fn processes() -> impl Iterator<Item = u32> {
-    numbered_entries("/proc")
-}
-
-pub fn threads(pid: u32) -> Vec<u32> {
-    numbered_entries(&format!("/proc/{pid}/task")).collect()
-}
-
-/// The text of `/proc/PID/cgroup`, which no process can hold up.
-pub fn cgroups_of(pid: u32) -> String {
-    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default()).into_owned()
-}
-
-/// The name of this machine.
-pub fn name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-/// A recording holds descriptors for each process and sampled file, and perf events one for each thread.
-pub fn raise_open_file_limit() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    // The old limit may still do, and an open that fails has its own message.
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+/// The entry assembly where a shared host runs one, and otherwise the program. Never another argument.
+fn process_name(program: String, arguments: impl FnOnce() -> Vec<String>) -> String {
+    let arguments = if program == "dotnet" || program.starts_with("mono") { arguments() } else { Vec::new() };
+    // An SDK command, such as `dotnet test x.dll`, runs no assembly of the user's in this process.
+    let names_assembly = arguments.first().is_some_and(|first| first == "exec" || first.contains(['.', '-']));
+    let is_assembly = |path: &&Path| {
+        path.extension()
+            .is_some_and(|extension| ["dll", "exe"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    };
+    let assembly = arguments
+        .iter()
+        .map(Path::new)
+        .find(is_assembly)
+        .filter(|_| names_assembly)
+        .and_then(Path::file_stem);
+    assembly.map_or(program, |name| name.to_string_lossy().into_owned())
 }

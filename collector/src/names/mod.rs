@@ -11,8 +11,8 @@ use diagnostics_ipc::events::CodeEvent;
 use session::{NameSession, Update};
 use tokio::sync::watch;
 
-use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{EVENT_DELAY_NS, Updates};
+use crate::host::port::DiagnosticsPort;
 
 /// How long samples wait for a session that is slow to start or to list the older code.
 const PATIENCE_NS: u64 = 5_000_000_000;
@@ -75,6 +75,11 @@ impl NameFeed {
 
     pub fn is_catching_up(&self) -> bool {
         self.is_catching_up
+    }
+
+    /// Whether names depend on a session that is not live yet.
+    pub fn is_opening(&self) -> bool {
+        !self.memory_serves && !self.has_ended && self.live_since.is_none()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -10,8 +10,8 @@ use diagnostics_ipc::events::{self, CodeEvent};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{self, Session, Updates};
+use crate::host::port::DiagnosticsPort;
 use crate::raw;
 
 /// A runtime is not asked for a rundown while it may still be setting up what that walks.

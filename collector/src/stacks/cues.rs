@@ -4,7 +4,7 @@ use clr_symbols::{Name, Place};
 use clrscope_snapshot::{FunctionKind, WaitReason};
 
 /// The methods of `System.Threading` that wait, by the start of the rest of their name.
-const WAITS: [(&str, WaitReason); 19] = [
+const WAITS: [(&str, WaitReason); 20] = [
     ("Thread.Sleep", WaitReason::Sleep),
     ("Monitor.Enter", WaitReason::Lock),
     ("Monitor.TryEnter", WaitReason::Lock),
@@ -23,13 +23,16 @@ const WAITS: [(&str, WaitReason); 19] = [
     ("LowLevelLifoSemaphore.", WaitReason::Idle),
     ("PortableThreadPool.GateThread.", WaitReason::Idle),
     ("PortableThreadPool.WaitThread.", WaitReason::Idle),
+    ("PortableThreadPool.IOCompletionPoller.", WaitReason::Idle),
     ("TimerQueue.TimerThread", WaitReason::Idle),
 ];
 
 /// Callers that give their own meaning to whatever wait they use.
-const CALLERS: [(&str, WaitReason); 10] = [
+const CALLERS: [(&str, WaitReason); 12] = [
     ("System.Net.Sockets.SocketAsyncEngine.EventLoop", WaitReason::Idle),
     ("System.Net.Sockets.", WaitReason::Socket),
+    ("System.ConsolePal.WindowsConsoleStream.", WaitReason::Pipe),
+    ("System.IO.Pipes.", WaitReason::Pipe),
     ("System.Net.TimerThread.", WaitReason::Idle),
     ("System.Diagnostics.Tracing.CounterGroup.PollForValues", WaitReason::Idle),
     ("System.IO.FileSystemWatcher.", WaitReason::Idle),
@@ -42,6 +45,10 @@ const CALLERS: [(&str, WaitReason); 10] = [
     ),
     ("System.Collections.Concurrent.BlockingCollection<T>.TryTake", WaitReason::EventLoop),
 ];
+
+/// The libraries through which every program of Windows waits.
+const WINDOWS: [&str; 8] =
+    ["ntdll.", "kernelbase.", "kernel32.", "win32u.", "user32.", "combase.", "mswsock.", "ws2_32."];
 
 /// Frames that the runtime's own events have on top of the code that caused them.
 const REPORTERS: [&str; 7] = [
@@ -98,10 +105,14 @@ impl Cue {
                 Layer::Threading
             }
             FunctionKind::Managed => Layer::Caller,
-            _ if name.ends_with(": runtime]") || in_module(&["libcoreclr", "libSystem.Native"]) => {
+            _ if name.ends_with(": runtime]")
+                || in_module(&["libcoreclr", "libSystem.Native", "coreclr.", "clr."]) =>
+            {
                 Layer::Runtime
             }
-            _ if in_module(&["libc.", "libc-", "libpthread", "ld-musl"]) => Layer::System,
+            _ if in_module(&["libc.", "libc-", "libpthread", "ld-musl"]) || in_module(&WINDOWS) => {
+                Layer::System
+            }
             _ => Layer::Native,
         };
         Self { layer, reason }

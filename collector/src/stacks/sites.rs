@@ -14,6 +14,8 @@ use super::walk::{Code, InChain, Site};
 
 /// The most that fits a hash table of 2^16 slots.
 const MAX_SITES: usize = 57_000;
+/// What is known of an address outlives this many files in which it was not seen.
+const REMEMBERED_FILES: u32 = 20;
 const REMEMBERED_CHANGES: usize = 4096;
 
 fn write_code(writer: &mut Writer<impl Write>, name: &Name, tier: Tier) -> CodeId {
@@ -67,6 +69,8 @@ struct Entry {
     /// Whether that frame is this address's alone, and so may be renamed.
     is_own_row: bool,
     first_seen: u64,
+    /// The number of the file that has its frames.
+    file: u32,
     provisional: bool,
     /// Whether it is in the runtime's library, with no symbol.
     is_runtime: bool,
@@ -85,9 +89,20 @@ pub struct Sites {
     /// Code that came or went lately, and when, for the stacks of events that arrive after it.
     recent_changes: VecDeque<(Range<u64>, u64)>,
     pub time: u64,
+    file: u32,
+    /// Kept only if files rotate, so that the next can have its rows with no new look at the target.
+    pub places: Option<FxHashMap<CodeAddress, Place>>,
 }
 
 impl Sites {
+    /// Forgets the rows of the last file.
+    pub fn start_file(&mut self) {
+        (self.file, self.gc_frame) = (self.file + 1, None);
+        self.entries.retain(|_, entry| entry.file + REMEMBERED_FILES >= self.file);
+        self.ordered.retain(|at| self.entries.contains_key(at));
+        self.places.iter_mut().for_each(|places| places.retain(|at, _| self.entries.contains_key(at)));
+    }
+
     pub fn start_batch(&mut self) {
         for at in self.transient.drain(..) {
             self.entries.remove(&at);
@@ -138,7 +153,11 @@ impl Sites {
                 is_return: true,
             };
             for at in self.ordered.extract_if(bounds, |at| range.contains(&at.instruction())) {
-                let Some(entry) = self.entries.remove(&at).filter(|entry| entry.is_own_row) else { continue };
+                let Some(entry) =
+                    self.entries.remove(&at).filter(|entry| entry.is_own_row && entry.file == self.file)
+                else {
+                    continue;
+                };
                 match revision {
                     Revision::Since(time) if entry.first_seen >= time => {
                         named_too_early.push((at, entry.outer_frame))
@@ -171,8 +190,14 @@ impl Sites {
         if self.entries.len() >= MAX_SITES {
             self.entries.clear();
             self.ordered.clear();
+            self.places.iter_mut().for_each(FxHashMap::clear);
         }
-        let place = space.locate(at);
+        let known = self
+            .places
+            .as_mut()
+            .and_then(|places| places.remove(&at))
+            .filter(|_| self.entries.contains_key(&at));
+        let place = known.unwrap_or_else(|| space.locate(at));
         // A walk stops before an implausible address, so that needs no row.
         let (outer_frame, frame) =
             if place.plausible { write_place(writer, &place) } else { Default::default() };
@@ -198,11 +223,16 @@ impl Sites {
             outer_frame,
             is_own_row: place.plausible && !place.transient,
             first_seen: time,
+            file: self.file,
             provisional: place.provisional,
             is_runtime: gc_name.is_some(),
         };
         if place.transient || !place.plausible {
             self.transient.push(at);
+        } else if let Some(places) =
+            self.places.as_mut().filter(|_| place.symbol.name.kind != FunctionKind::Unknown)
+        {
+            places.insert(at, place);
         }
         self.ordered.insert(at);
         self.entries.insert(at, entry);
@@ -225,8 +255,8 @@ pub struct Lookup<'a, W> {
 impl<W: Write> Code for Lookup<'_, W> {
     fn site(&mut self, at: CodeAddress) -> Site {
         let entry = match self.sites.entries.get(&at) {
-            Some(entry) => entry,
-            None => &self.sites.add(at, self.time, self.space, self.writer),
+            Some(entry) if entry.file == self.sites.file => entry,
+            _ => &self.sites.add(at, self.time, self.space, self.writer),
         };
         self.saw_provisional |= entry.provisional;
         if entry.is_runtime {

@@ -13,8 +13,8 @@ use super::interpreter::Interpreter;
 use super::session::{Arrival, TimelineSession, Update};
 use super::subscriptions::{self, Subscription};
 use super::{Output, TimelineOptions};
-use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{EVENT_DELAY_NS, Updates};
+use crate::host::port::DiagnosticsPort;
 use crate::raw;
 
 /// Past this, events stop waiting for a session that is behind.

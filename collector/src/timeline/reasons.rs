@@ -7,10 +7,12 @@ use crate::raw::Departure;
 use crate::stacks::cues::Surroundings;
 
 const FUTEX: u16 = 202;
+const WINDOWS_IO: u16 = profiler_link::WINDOWS_IO as u16;
+const WINDOWS_MESSAGE: u16 = profiler_link::WINDOWS_MESSAGE as u16;
 
 fn by_system_call(Departure { system_call, file_kind, .. }: Departure) -> WaitReason {
     match (file_kind, system_call) {
-        (REGULAR_FILE, _) | (_, PAGE_FAULT) => WaitReason::File,
+        (REGULAR_FILE, _) | (_, PAGE_FAULT | WINDOWS_IO) => WaitReason::File,
         (SOCKET, _) => WaitReason::Socket,
         (OTHER_FILE, _) => WaitReason::Pipe,
         // open, close, the stat calls, msync, flock, truncate, rename and the like, and their newer forms.
@@ -20,7 +22,7 @@ fn by_system_call(Departure { system_call, file_kind, .. }: Departure) -> WaitRe
         // accept
         (_, 43 | 288) => WaitReason::Socket,
         // poll, select and epoll_wait
-        (_, 7 | 23 | 232 | 270 | 271 | 281 | 441) => WaitReason::EventLoop,
+        (_, 7 | 23 | 232 | 270 | 271 | 281 | 441 | WINDOWS_MESSAGE) => WaitReason::EventLoop,
         // pause and nanosleep
         (_, 34 | 35 | 230) => WaitReason::Sleep,
         // wait4 and waitid
@@ -52,9 +54,14 @@ impl Wait {
             Surroundings::Unknown | Surroundings::CutInRuntime if self.is_helper_thread => WaitReason::Idle,
             // Managed code sleeps on a futex, so this is a thread of the runtime that has no name of its own.
             Surroundings::CutInRuntime if call == WaitReason::Sleep => WaitReason::Idle,
+            // Windows reads sockets and pipes with the call for files.
+            Surroundings::Says(reason) if self.departure.system_call == WINDOWS_IO => reason,
             _ if call == WaitReason::File => call,
             Surroundings::InRuntime if paused > 0.5 => WaitReason::Gc,
-            Surroundings::InRuntime if self.departure.system_call == FUTEX => WaitReason::Lock,
+            // A window's thread lets some messages through while it waits for a lock.
+            Surroundings::InRuntime if matches!(self.departure.system_call, FUTEX | WINDOWS_MESSAGE) => {
+                WaitReason::Lock
+            }
             Surroundings::Says(WaitReason::Sleep) => WaitReason::Sleep,
             // Whatever it waited for is over, and it may not go on.
             _ if paused > 0.95 => WaitReason::Gc,

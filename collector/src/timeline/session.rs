@@ -11,9 +11,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::subscriptions::Subscription;
-use crate::event_pipe::port::DiagnosticsPort;
 use crate::event_pipe::{self, Session, Updates};
-use crate::host::{self, target::ProcTarget};
+use crate::host::has_counter_poller;
+use crate::host::port::DiagnosticsPort;
 use crate::raw;
 
 /// The most that the target holds for us. It allocates only as much as it fills.
@@ -64,18 +64,6 @@ pub struct TimelineSession {
     pub age: Duration,
     /// How far the target's clock is ahead of ours.
     pub clock_offset: i64,
-}
-
-/// Asking for an interval would shorten that of a tool that already polls the counters.
-fn has_counter_poller(pid: u32) -> bool {
-    let target = ProcTarget::new(pid, None);
-    let is_polling = |tid: &u32| {
-        let file = |name| target.text(&format!("task/{tid}/{name}")).unwrap_or_default();
-        // The fourth argument of its futex call is the timeout, which an idle poller lacks.
-        file("comm").starts_with(".NET Counter")
-            && file("syscall").split(' ').nth(4).is_some_and(|timeout| timeout != "0x0")
-    };
-    host::threads(pid).iter().any(is_polling)
 }
 
 impl TimelineSession {

@@ -6,6 +6,7 @@ use super::*;
 
 fn files(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    files.retain(|file| !file.ends_with(".lock"));
     files.sort();
     files
 }

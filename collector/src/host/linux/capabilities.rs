@@ -62,7 +62,7 @@ pub fn keep_only_needed() -> io::Result<()> {
     // Debian's and Ubuntu's kernels ask for more at their highest settings.
     let is_paranoid = super::sysctl("kernel/perf_event_paranoid") > Some(2);
     kept.set(Set::SYS_ADMIN, is_paranoid || !sets.effective.contains(Set::BPF | Set::PERFMON));
-    kept.set(Set::CHOWN, super::launch::InvokingUser::get().is_some());
+    kept.set(Set::CHOWN, crate::host::launch::InvokingUser::get().is_some());
     if sets.effective.contains(Set::SETPCAP) {
         // A kernel that is older than a capability does not know it.
         (Set::all() & !kept)

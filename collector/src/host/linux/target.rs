@@ -20,8 +20,11 @@ use procfs::process::Stat;
 use super::file::{self, Inspected, Limits};
 use super::mapped;
 use super::maps::{self, VDSO};
+use super::mounts::Mounts;
 use super::patience::Patience;
-use super::root::{self, Root};
+use super::root;
+pub use super::root::Root;
+use crate::host::{MapEntry, Status};
 
 const MAX_PROC_FILE_BYTES: u64 = 64 << 20;
 const LARGE_READ_BYTES: usize = 1 << 20;
@@ -38,6 +41,8 @@ pub struct ProcTarget {
     pub is_forbidden: bool,
     pub limits: Rc<Limits>,
     memory: Option<Arc<File>>,
+    /// Opened only if patience is limited.
+    mounts: Option<Mounts>,
     /// What is left for reads of its memory that are too large to be temporary.
     memory_allowance: Cell<usize>,
     mappings: RefCell<RangeMap<Mapping>>,
@@ -72,8 +77,13 @@ impl ProcTarget {
         let is_forbidden =
             matches!(&root, Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied);
         let root = root.and_then(Result::ok).map(Root::new).or(fallback_root);
+        let mounts = folder
+            .as_ref()
+            .filter(|_| !limits.memory.is_endless())
+            .and_then(|folder| Mounts::open(&root::path_of(folder)));
         Self {
             folder,
+            mounts,
             is_forbidden,
             memory: memory.map(Arc::new),
             ..Self::without_process(limits, pid, root)
@@ -89,6 +99,7 @@ impl ProcTarget {
             folder,
             root,
             is_forbidden: false,
+            mounts: None,
             limits,
             memory,
             memory_allowance,
@@ -126,8 +137,54 @@ impl ProcTarget {
         Some(String::from_utf8_lossy(&self.read(name).ok()?).trim_end().to_owned())
     }
 
-    pub fn stat(&self) -> Option<Stat> {
-        Stat::from_read(&self.read("stat").ok()?[..]).ok()
+    /// Uses a descriptor for its memory that it lent us, if we may not open one.
+    pub fn with_memory(self, memory: Option<File>) -> Self {
+        Self { memory: self.memory.or(memory.map(Arc::new)), ..self }
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        let stat = Stat::from_read(&self.read("stat").ok()?[..]).ok()?;
+        let (tick_ns, is_exiting) =
+            (1_000_000_000 / procfs::ticks_per_second(), matches!(stat.state, 'Z' | 'X'));
+        Some(Status {
+            start_ticks: stat.starttime,
+            is_stopped: matches!(stat.state, 'T' | 't'),
+            is_exiting,
+            is_gone: is_exiting && stat.num_threads <= 1,
+            user_ns: stat.utime * tick_ns,
+            system_ns: stat.stime * tick_ns,
+        })
+    }
+
+    /// The process that this id is, or is a thread of.
+    pub fn leader(&self) -> Option<u32> {
+        self.status_number("Tgid")
+    }
+
+    pub fn program(&self) -> Option<String> {
+        self.text("comm")
+    }
+
+    pub fn thread_name(&self, tid: u32) -> Option<String> {
+        self.text(&format!("task/{tid}/comm"))
+    }
+
+    /// Our id for a thread that the process knows by this one.
+    pub fn outer_tid(&self, inner_tid: u32) -> Option<u32> {
+        if self.inner_pid() == self.pid {
+            return Some(inner_tid);
+        }
+        // It is most likely the newest.
+        super::threads(self.pid).into_iter().rfind(|&tid| Self::new(tid, None).inner_pid() == inner_tid)
+    }
+
+    pub fn temp_folder(&self) -> PathBuf {
+        self.variable("TMPDIR").unwrap_or_else(|| "/tmp".into())
+    }
+
+    /// True once after a read of it took too long.
+    pub fn take_complaint(&self) -> bool {
+        self.limits.take_complaint()
     }
 
     /// The last number of a line in `status`.
@@ -150,7 +207,7 @@ impl ProcTarget {
     pub fn age(&self) -> Option<Duration> {
         let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
         Some(uptime.saturating_sub(Duration::from_millis(
-            self.stat()?.starttime * 1000 / procfs::ticks_per_second(),
+            self.status()?.start_ticks * 1000 / procfs::ticks_per_second(),
         )))
     }
 
@@ -178,29 +235,15 @@ impl ProcTarget {
         ["DOTNET_", "COMPlus_"].iter().find_map(|prefix| self.variable(&format!("{prefix}{name}")))
     }
 
-    /// The entry assembly where a shared host runs one, and otherwise the program. Never an argument.
     pub fn name(&self) -> Option<String> {
         let program = std::fs::read_link(self.path("exe").ok()?).ok()?;
         let program = program.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
-        let command_line = self
-            .text("cmdline")
-            .filter(|_| program == "dotnet" || program.starts_with("mono"))
-            .unwrap_or_default();
-        // An SDK command, such as `dotnet test x.dll`, runs no assembly of the user's in this process.
-        let mut arguments = command_line.split('\0').skip(1).peekable();
-        let names_assembly =
-            arguments.peek().is_some_and(|first| *first == "exec" || first.contains(['.', '-']));
-        let is_assembly = |path: &&Path| {
-            path.extension().is_some_and(|extension| {
-                ["dll", "exe"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-            })
-        };
-        let assembly =
-            arguments.map(Path::new).find(is_assembly).filter(|_| names_assembly).and_then(Path::file_stem);
-        Some(assembly.map_or(program, |name| name.to_string_lossy().into_owned()))
+        let arguments =
+            || self.text("cmdline").unwrap_or_default().split('\0').skip(1).map(String::from).collect();
+        Some(crate::host::process_name(program, arguments))
     }
 
-    pub fn read_mappings(&self) -> io::Result<Vec<maps::Entry>> {
+    pub fn read_mappings(&self) -> io::Result<Vec<MapEntry>> {
         self.mappings_read_at.set(Some(Instant::now()));
         let entries = maps::parse(&self.read("maps")?);
         entries.iter().for_each(|entry| self.note_mapping(entry.range.clone(), &entry.mapping));
@@ -278,7 +321,7 @@ impl ProcTarget {
 fn own_vdso() -> Option<OpenFile> {
     let own = ProcTarget::new(std::process::id(), None);
     let is_vdso =
-        |entry: &maps::Entry| entry.mapping.file.as_ref().is_some_and(|file| file.path == Path::new(VDSO));
+        |entry: &MapEntry| entry.mapping.file.as_ref().is_some_and(|file| file.path == Path::new(VDSO));
     let range = own.read_mappings().ok()?.into_iter().find(is_vdso)?.range;
     let mut bytes = vec![0; (range.end - range.start) as usize];
     own.read_at(range.start, &mut bytes);
@@ -301,11 +344,17 @@ impl ReadAt for ProcTarget {
             let Some(left) = self.memory_allowance.get().checked_sub(buffer.len()) else { return 0 };
             self.memory_allowance.set(left);
         }
-        match self
-            .memory
-            .as_ref()
-            .map_or(0, |memory| file::read_at(memory, &self.limits.memory, address, buffer))
-        {
+        // A helper thread makes each read several times as costly.
+        let is_safe =
+            !self.limits.files.has_run_out() && self.mounts.as_ref().is_some_and(|mounts| !mounts.may_hang());
+        let read = |memory: &Arc<File>| {
+            if is_safe {
+                memory.read_at(address, buffer)
+            } else {
+                file::read_at(memory, &self.limits.memory, address, buffer)
+            }
+        };
+        match self.memory.as_ref().map_or(0, read) {
             0 => from_generated_code(buffer).unwrap_or(0),
             read => read,
         }
@@ -335,6 +384,11 @@ impl Target for ProcTarget {
                 .then(|| self.read_mappings().ok())??;
             known()
         })
+    }
+
+    fn code_mappings(&self, _wanted: u64) -> Vec<(Range<u64>, Mapping)> {
+        let entries = self.read_mappings().into_iter().flatten().filter(|entry| entry.is_executable);
+        entries.map(|entry| (entry.range, entry.mapping)).collect()
     }
 
     fn perf_map_files(&self) -> PerfMapFiles {

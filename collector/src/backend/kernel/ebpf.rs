@@ -10,7 +10,8 @@ use clrscope_snapshot::{Loss, ThreadState};
 use perf_event::Sampler;
 use rustc_hash::FxHashMap;
 
-use super::{Backend, BackendKind, Scope, Started, ebpf_records, perf_events};
+use super::{ebpf_records, perf_events};
+use crate::backend::{Backend, BackendKind, Scope, Started};
 use crate::host::process_exists;
 use crate::raw::{Moment, Record};
 
@@ -33,7 +34,7 @@ pub struct Ebpf {
 
 impl Ebpf {
     pub fn start(
-        scope: Scope,
+        scope: &Scope,
         period_ns: u64,
         program: TimerProgram,
         timeline: Option<Timeline>,
@@ -44,10 +45,10 @@ impl Ebpf {
         let open = |cpu| builder.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
         let mut timers: Vec<_> =
             perf_events::online_cpus()?.into_iter().map(open).collect::<Result<_, _>>()?;
-        let targets = match scope {
+        let targets = match *scope {
             Scope::Process(pid) => Targets::Process(pid),
             Scope::Children => Targets::Children,
-            Scope::Host(cgroup) => Targets::Host(cgroup.map_or(&[], |cgroup| &cgroup.names)),
+            Scope::Host(ref cgroup) => Targets::Host(cgroup.as_ref().map_or(&[], |cgroup| &cgroup.names)),
         };
         let (mut programs, kernel_names) = Programs::load(targets, timeline)?;
         let verdicts = matches!(scope, Scope::Host(_)).then(|| programs.verdicts()).transpose()?;
@@ -58,16 +59,10 @@ impl Ebpf {
         }
         let (reported, read_stacks) = Default::default();
         let is_launch = matches!(scope, Scope::Children);
-        let backend = Box::new(Self {
-            timers,
-            programs,
-            is_launch,
-            reported,
-            reported_side_band_losses: 0,
-            read_stacks,
-        });
+        let backend =
+            Self { timers, programs, is_launch, reported, reported_side_band_losses: 0, read_stacks };
         let kernel = Some(KernelSymbols::new(move |address| kernel_names.find(address)));
-        Ok(Started { backend, kind: BackendKind::Ebpf, kernel, verdicts })
+        Ok(Started { verdicts, ..Started::new(backend, BackendKind::Ebpf, kernel) })
     }
 
     fn accounts(&mut self) -> Vec<(Head, Box<bpf::Account>)> {
@@ -139,12 +134,13 @@ impl Backend for Ebpf {
         records.extend(self.read_sleepers(&accounts, moment));
     }
 
-    fn last_losses(&mut self) -> Record {
+    fn stop(&mut self, records: &mut Vec<Record>) {
+        self.drain(records);
         let timers = self.timers.iter_mut().map(Sampler::as_counter_mut);
-        Record::lost(
+        records.push(Record::lost(
             Loss::ProcessEventsLost,
             perf_events::unreported_losses(timers, self.reported_side_band_losses),
-        )
+        ));
     }
 
     fn tidy(&mut self, records: &mut Vec<Record>) {

@@ -1,20 +1,15 @@
 //! Memory mappings, from `/proc/PID/maps` or from perf events.
 
 use std::ffi::OsStr;
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use clr_symbols::{MappedFile, Mapping};
 
-pub const VDSO: &str = "[vdso]";
+use crate::host::MapEntry;
 
-pub struct Entry {
-    pub range: Range<u64>,
-    pub is_executable: bool,
-    pub mapping: Mapping,
-}
+pub const VDSO: &str = "[vdso]";
 
 pub fn mapping(start: u64, offset: u64, inode: u64, path: &Path) -> Mapping {
     let path = path.as_os_str().as_bytes();
@@ -22,13 +17,13 @@ pub fn mapping(start: u64, offset: u64, inode: u64, path: &Path) -> Mapping {
     // Shared anonymous memory shows as a deleted /dev/zero.
     let is_file = (inode != 0 && path != Path::new("/dev/zero")) || path == Path::new(VDSO);
     Mapping {
-        file: is_file.then(|| Arc::new(MappedFile { path: path.to_owned(), inode })),
+        file: is_file.then(|| Arc::new(MappedFile { path: path.to_owned(), inode, is_image: false })),
         file_base: start.wrapping_sub(offset),
     }
 }
 
 /// Paths need not be UTF-8, which the `procfs` crate's parser insists on.
-pub fn parse(text: &[u8]) -> Vec<Entry> {
+pub fn parse(text: &[u8]) -> Vec<MapEntry> {
     let entry = |line: &[u8]| {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
@@ -36,7 +31,7 @@ pub fn parse(text: &[u8]) -> Vec<Entry> {
             (text()?.split_once('-')?, text()?, text()?, text()?, text()?);
         let [start, end, offset] = [start, end, offset].map(|number| u64::from_str_radix(number, 16).ok());
         let path = Path::new(OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()));
-        Some(Entry {
+        Some(MapEntry {
             range: start?..end?,
             is_executable: permissions.contains('x'),
             mapping: mapping(start?, offset?, inode.parse().ok()?, path),

@@ -7,6 +7,7 @@ use clrscope_bpf::MAX_CGROUP_NAMES;
 
 use super::target::ProcTarget;
 use crate::error::Error;
+use crate::host::Membership;
 
 const MOUNTS: &str = "/sys/fs/cgroup";
 const HOST_CGROUP_NAMESPACE: &str = "cgroup:[4026531835]";
@@ -41,16 +42,6 @@ fn pod_name(uid: &str) -> Option<String> {
         let (namespace, name) = folder.strip_suffix(uid)?.strip_suffix('_')?.split_once('_')?;
         Some(format!("{namespace}/{name}"))
     })
-}
-
-/// What a process belongs to. Each part is empty if there is none.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[allow(missing_docs, reason = "the snapshot's process row describes them")]
-pub struct Membership {
-    pub container: String,
-    pub pod_uid: String,
-    pub pod_name: String,
-    pub unit: String,
 }
 
 impl Membership {

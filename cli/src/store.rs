@@ -1,25 +1,39 @@
-//! Writes the agent's snapshots, and keeps their folder within its limits. A disk that fails never stops it.
+//! Writes a continuous recording's snapshots, and keeps their folder within its limits. A disk that fails never stops it.
 
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 
-use super::args::Agent;
-use super::lock;
-use super::status::{Count, Status};
 use crate::archive::{self, Entry};
 use crate::load::warn;
 use crate::output::give_to_invoking_user;
-use crate::times;
+use crate::{lock, times};
 
 const BLOCK_BYTES: u64 = 4096;
+
+const LOCK_FILE: &str = ".lock";
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub bytes: u64,
+    pub age: Duration,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    pub saved: AtomicU64,
+    pub lost: AtomicU64,
+    pub stored_bytes: AtomicU64,
+    /// 1 while snapshots cannot be written.
+    pub is_failing: AtomicU64,
+}
 
 /// The finished snapshots, and the room that each takes.
 #[derive(Default)]
@@ -47,31 +61,47 @@ impl Kept {
 
 pub struct Store {
     pub folder: PathBuf,
-    max_bytes: u64,
-    max_age: Duration,
+    limits: Limits,
     kept: Mutex<Kept>,
-    status: Arc<Status>,
-    /// The folder, locked against a second agent.
+    counts: Arc<Counts>,
+    /// Held against a second recorder.
     _lock: File,
 }
 
 fn make_folder(folder: &Path) -> io::Result<()> {
     if !folder.is_dir() {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        give_to_invoking_user(&File::open(folder)?);
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(folder)?;
+        File::open(folder).iter().for_each(give_to_invoking_user);
     }
     Ok(())
 }
 
+fn create(path: &Path, is_new: bool) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600),
+        nix::libc::O_NOFOLLOW,
+    );
+    let file = options.write(true).create_new(is_new).open(path)?;
+    if is_new {
+        give_to_invoking_user(&file);
+    }
+    Ok(file)
+}
+
 impl Store {
     /// Takes over what an earlier agent left. Files that no agent named are never touched.
-    pub fn open(args: &Agent, status: &Arc<Status>) -> Result<Arc<Self>> {
-        let (folder, mut kept) = (args.dir.clone(), Kept::default());
+    pub fn open(folder: &Path, limits: Limits, counts: &Arc<Counts>) -> Result<Arc<Self>> {
+        let (folder, mut kept) = (folder.to_owned(), Kept::default());
         let open = || {
             make_folder(&folder)?;
-            rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK)
-                .or_else(|_| tempfile::tempfile_in(&folder).map(drop))?;
-            io::Result::Ok((File::open(&folder)?, archive::list(&folder, false)?))
+            let lock =
+                create(&folder.join(LOCK_FILE), false).or_else(|_| create(&folder.join(LOCK_FILE), true))?;
+            io::Result::Ok((lock, archive::list(&folder, false)?))
         };
         let (lock, entries) = open().with_context(|| {
             format!("cannot write in {}; run with sudo, or choose another --dir", folder.display())
@@ -83,20 +113,19 @@ impl Store {
             let len = entry.path.symlink_metadata().map_or(0, |metadata| metadata.len());
             kept.add(entry, len);
         }
-        let (max_bytes, max_age, kept) = (args.max_size.as_u64(), args.max_age, kept.into());
-        Ok(Arc::new(Self { folder, max_bytes, max_age, kept, status: status.clone(), _lock: lock }))
+        Ok(Arc::new(Self { folder, limits, kept: kept.into(), counts: counts.clone(), _lock: lock }))
     }
 
     /// Leaves `room` for a snapshot that is being written.
     fn prune(&self, room: u64) {
         let mut kept = lock(&self.kept);
-        let oldest_us = Timestamp::now().checked_sub(self.max_age).map_or(0, times::micros);
+        let oldest_us = Timestamp::now().checked_sub(self.limits.age).map_or(0, times::micros);
         while kept.files.first_key_value().is_some_and(|(entry, _)| {
-            entry.start_us < oldest_us || kept.bytes + room.next_multiple_of(BLOCK_BYTES) > self.max_bytes
+            entry.start_us < oldest_us || kept.bytes + room.next_multiple_of(BLOCK_BYTES) > self.limits.bytes
         }) {
             kept.delete_oldest();
         }
-        self.status.set(Count::StoredBytes, kept.bytes);
+        self.counts.stored_bytes.store(kept.bytes, Relaxed);
     }
 
     /// The next part of the continuous recording. `on_end` gets its bytes.
@@ -122,7 +151,7 @@ pub struct Saver<'a, F: FnMut(Vec<u8>)> {
 
 impl<F: FnMut(Vec<u8>)> Saver<'_, F> {
     fn save(&mut self) -> io::Result<()> {
-        if self.bytes.len() as u64 > self.store.max_bytes {
+        if self.bytes.len() as u64 > self.store.limits.bytes {
             return Err(io::Error::other("it is larger than --max-size"));
         }
         self.store.prune(self.bytes.len() as u64);
@@ -130,13 +159,11 @@ impl<F: FnMut(Vec<u8>)> Saver<'_, F> {
             Some(file) => file,
             none => {
                 self.entry.path.parent().into_iter().try_for_each(make_folder)?;
-                let file =
-                    OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.entry.path)?;
-                give_to_invoking_user(&file);
-                none.insert(file)
+                none.insert(create(&self.entry.path, true)?)
             }
         };
-        file.write_all_at(&self.bytes[self.saved..], self.saved as u64)?;
+        file.seek(SeekFrom::Start(self.saved as u64))?;
+        file.write_all(&self.bytes[self.saved..])?;
         self.saved = self.bytes.len();
         Ok(())
     }
@@ -163,7 +190,7 @@ impl<F: FnMut(Vec<u8>)> Write for Saver<'_, F> {
         }
         let (folder, was_failing) = (
             self.store.folder.display(),
-            self.store.status.set(Count::DiskFailing, result.is_err().into()) > 0,
+            self.store.counts.is_failing.swap(result.is_err().into(), Relaxed) > 0,
         );
         match result {
             Err(error) if !was_failing => {
@@ -185,7 +212,8 @@ impl<F: FnMut(Vec<u8>)> Drop for Saver<'_, F> {
             lock(&self.store.kept).add(self.entry.clone(), self.saved as u64);
             self.store.prune(BLOCK_BYTES);
         }
-        self.store.status.add(if self.is_saved() { Count::SnapshotsSaved } else { Count::SnapshotsLost });
+        if self.is_saved() { &self.store.counts.saved } else { &self.store.counts.lost }
+            .fetch_add(1, Relaxed);
         (self.on_end)(std::mem::take(&mut self.bytes));
     }
 }

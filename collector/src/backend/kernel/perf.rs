@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::perf_events::{self, Format};
 use super::perf_switches::{Switch, Switches};
-use super::{Backend, Scope};
+use crate::backend::{Backend, Scope};
 use crate::host;
 use crate::raw::{self, BeyondLeaf, Moment, RawSample, Record, RecordKind, Region, Registers};
 
@@ -84,7 +84,7 @@ pub fn may_sample_kernel() -> bool {
 }
 
 impl Perf {
-    pub fn start(scope: Scope, period_ns: u64, sees_kernel: bool, is_timeline: bool) -> io::Result<Self> {
+    pub fn start(scope: &Scope, period_ns: u64, sees_kernel: bool, is_timeline: bool) -> io::Result<Self> {
         let numbers = perf_events::online_cpus()?;
         let (rings, ring_bytes) = rings(&numbers)?;
         let cpu = |(number, ring)| Cpu {
@@ -120,7 +120,7 @@ impl Perf {
                 write_to(&cpu.ring, &timers[timers.len() - 1])
             })
         };
-        match scope {
+        match *scope {
             // Children inherit these timers from our thread, and each one's `exec` turns its copy on.
             Scope::Children => open(builder.observe_self().enable_on_exec(true))?,
             Scope::Host(_) => {
@@ -191,6 +191,7 @@ fn sample(sample: &data::Sample, cpu: usize, mirror: &mut [u8], max_chain_len: u
         patches: patch(mirror, offset, stack),
         is_patches_only: false,
         site: None,
+        weight: None,
         registers,
         leaf: Region { address: sp, offset: offset as u32, length: stack.len() as u32 },
         beyond_leaf: BeyondLeaf::Chain {
@@ -237,11 +238,12 @@ impl Backend for Perf {
         self.switches.iter_mut().for_each(|switches| switches.scan(moment, records));
     }
 
-    fn last_losses(&mut self) -> Record {
-        Record::lost(
+    fn stop(&mut self, records: &mut Vec<Record>) {
+        self.drain(records);
+        records.push(Record::lost(
             Loss::BufferFull,
             perf_events::unreported_losses(self.timers.iter_mut(), self.reported_losses),
-        )
+        ));
     }
 
     fn wakeups(&self) -> Vec<RawFd> {

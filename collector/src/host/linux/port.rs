@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use diagnostics_ipc::client::Port;
+use profiler_link::channel::{self, Channel};
 use rustix::fs::FileType;
 use tokio::net::UnixStream;
 
@@ -16,7 +17,7 @@ const MAX_FOLDER_ENTRIES: usize = 100_000;
 pub struct DiagnosticsPort {
     root: Root,
     folder: PathBuf,
-    prefix: String,
+    inner_pid: u32,
     start_ticks: u64,
     pub pid: u32,
 }
@@ -26,9 +27,9 @@ impl DiagnosticsPort {
     pub fn of(target: &ProcTarget) -> Option<Self> {
         Some(Self {
             root: target.root.clone()?,
-            folder: target.variable("TMPDIR").unwrap_or_else(|| "/tmp".into()),
-            prefix: format!("dotnet-diagnostic-{}-", target.inner_pid()),
-            start_ticks: target.stat()?.starttime,
+            folder: target.temp_folder(),
+            inner_pid: target.inner_pid(),
+            start_ticks: target.status()?.start_ticks,
             pid: target.pid,
         })
     }
@@ -42,6 +43,12 @@ impl DiagnosticsPort {
         let stream = UnixStream::connect(root::path_of(&handle)).await?;
         let is_target = stream.peer_cred()?.pid() == Some(self.pid.cast_signed());
         if is_target { Ok(stream) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
+    }
+
+    /// Connects to the profiler library, if the process has it.
+    pub async fn connect_to_library(&self) -> io::Result<Channel> {
+        let stream = self.connect_to(&channel::library_name(self.inner_pid)).await?.into_std()?;
+        stream.set_nonblocking(false).map(|()| stream.into())
     }
 
     /// Says why connecting failed, and how to mend it.
@@ -66,14 +73,15 @@ impl Port for DiagnosticsPort {
     type Stream = UnixStream;
 
     async fn connect(&self) -> io::Result<UnixStream> {
-        let mut result = self.connect_to(&format!("{}{}-socket", self.prefix, self.start_ticks)).await;
+        let prefix = format!("dotnet-diagnostic-{}-", self.inner_pid);
+        let mut result = self.connect_to(&format!("{prefix}{}-socket", self.start_ticks)).await;
         if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
             // In a time namespace, the process sees another start time than we do.
             let entries = std::fs::read_dir(root::path_of(&self.root.handle(&self.folder)?))?;
             let names = entries
                 .take(MAX_FOLDER_ENTRIES)
                 .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-            for name in Vec::from_iter(names.filter(|name| name.starts_with(&self.prefix))) {
+            for name in Vec::from_iter(names.filter(|name| name.starts_with(&prefix))) {
                 result = self.connect_to(&name).await;
                 if result.is_ok() {
                     break;
@@ -82,11 +90,4 @@ impl Port for DiagnosticsPort {
         }
         result
     }
-}
-
-/// Whether the process was told not to open a port.
-pub fn is_turned_off(target: &ProcTarget) -> bool {
-    ["EnableDiagnostics", "EnableDiagnostics_IPC"]
-        .iter()
-        .any(|name| target.runtime_setting(name).is_some_and(|value| value.as_os_str() == "0"))
 }

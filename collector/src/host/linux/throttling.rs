@@ -7,8 +7,10 @@ use super::target::ProcTarget;
 /// The `cpu.stat` of each cgroup above a process, and its count when we began.
 pub struct Throttling(Vec<(PathBuf, u64)>);
 
+/// `None` for a cgroup that has had no limit.
 fn throttled_ns(file: &Path) -> Option<u64> {
-    std::fs::read_to_string(file).ok()?.lines().find_map(|line| match line.split_once(' ')? {
+    let text = std::fs::read_to_string(file).ok().filter(|text| !text.contains("nr_periods 0\n"))?;
+    text.lines().find_map(|line| match line.split_once(' ')? {
         ("throttled_time", ns) => ns.parse().ok(),
         ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
         _ => None,

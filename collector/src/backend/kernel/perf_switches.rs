@@ -3,11 +3,11 @@
 //! They carry no stack and no wake-up. So a thread that is found waiting has its stack read from
 //! outside, and the time from a wake-up until it runs counts as waiting.
 
-use clrscope_bpf::{NO_SYSTEM_CALL, OTHER_FILE, REGULAR_FILE, SOCKET};
+use clrscope_bpf::NO_SYSTEM_CALL;
 use clrscope_snapshot::ThreadState;
 use rustc_hash::FxHashMap;
 
-use super::scan::ScannedThread;
+use crate::backend::scan::ScannedThread;
 use crate::host::{self, target::ProcTarget};
 use crate::raw::{self, Departure, Moment, Record, Registers};
 
@@ -65,7 +65,7 @@ impl Thread {
         let mut registers = Registers { ip, ..Registers::default() };
         registers.general[7] = sp;
         let file_kind =
-            clrscope_bpf::uses_descriptor(system_call).then(|| file_kind(pid, values[0])).flatten();
+            clrscope_bpf::uses_descriptor(system_call).then(|| host::file_kind(pid, values[0])).flatten();
         let (stack, _) = self.scanned.read_stack(registers, sp.saturating_add(STACK_BYTES))?;
         Some((stack, Departure { system_call, file_kind: file_kind.unwrap_or(0), ..departure }))
     }
@@ -74,16 +74,6 @@ impl Thread {
 /// No two episodes of a thread share a start, so that serves as their site.
 fn unknown(since: u64) -> Departure {
     Departure { site: since, system_call: NO_SYSTEM_CALL, ..Departure::default() }
-}
-
-/// Goes by the link alone, since asking the file itself could block.
-fn file_kind(pid: u32, descriptor: u64) -> Option<u16> {
-    let link = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
-    Some(match link.to_string_lossy() {
-        link if link.starts_with("socket:") => SOCKET,
-        link if link.starts_with('/') && !link.starts_with("/dev/") => REGULAR_FILE,
-        _ => OTHER_FILE,
-    })
 }
 
 impl Switches {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use clrscope_bpf::{self as bpf, Body, Head, KERNEL_STACK_PATCH, Peer, SampleHeader};
 use clrscope_snapshot::ThreadState;
 
-use super::scan::ScannedThread;
+use crate::backend::scan::ScannedThread;
 use crate::raw::{
     self, BeyondLeaf, Episode, Moment, RawSample, Record, RecordKind, Registers, TimelineRecord,
 };
@@ -29,6 +29,7 @@ fn sample(mirror: u32, header: &SampleHeader, patches: &[u8]) -> RawSample {
         patches: patches.to_vec(),
         is_patches_only: header.continues(),
         site: header.is_site().then(|| bpf::site_of(registers.general[7], registers.ip)),
+        weight: None,
         registers: header.has_user_stack().then_some(registers),
         kernel_stack: kernel_stack.iter().map(|&word| u64::from_le_bytes(word)).collect(),
         leaf: header.leaf,

@@ -1,0 +1,129 @@
+//! The life of one loaded profiler: how it finds a recorder, and how it leaves.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::time::Duration;
+
+use profiler_link::channel::{self, Channel, Listener};
+use profiler_link::variables;
+
+use crate::com::info::{MONITOR_THREADS, Runtime};
+use crate::names::Names;
+use crate::{keeper, lock, session};
+
+/// The most that a recorder can hold up the start or the end of the process.
+const MAX_HOLD: Duration = Duration::from_secs(2);
+/// A recorder that attached us and has not connected by then is gone.
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+const DETACH_ATTEMPTS: usize = 20;
+/// musl would map one more copy of the library at each attach, and never unmap any.
+const STAYS_AFTER_ATTACH: bool = cfg!(target_env = "musl");
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Load {
+    AtStart,
+    ByAttach,
+}
+
+#[derive(Default)]
+pub struct Profiler {
+    runtime: OnceLock<Runtime>,
+    pub names: Names,
+    pub is_exiting: AtomicBool,
+    /// Closes when the session that is running ends.
+    session_end: Mutex<Option<mpsc::Receiver<()>>>,
+    address: OnceLock<String>,
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Option<()> {
+    let thread = std::thread::Builder::new().name("clrscope".into()).stack_size(256 << 10);
+    crate::sampler::with_signals_blocked(|| thread.spawn(work)).ok().map(drop)
+}
+
+impl Profiler {
+    pub fn runtime(&self) -> Option<&Runtime> {
+        self.runtime.get()
+    }
+
+    /// Returns `None` to decline.
+    pub fn begin(self: &Arc<Self>, runtime: Runtime, load: Load) -> Option<()> {
+        self.runtime.get_or_init(|| runtime).monitor(MONITOR_THREADS)?;
+        let (profiler, recorder) = (self.clone(), std::env::var(variables::CONNECT).ok());
+        if let Some(address) = recorder.filter(|_| load == Load::AtStart) {
+            let (channel, (go, gone_on)) = (Channel::connect(&address).ok()?, mpsc::channel());
+            spawn(move || {
+                profiler.serve(channel, Some(go));
+                profiler.detach();
+            })?;
+            // It is only ever closed.
+            let _ = gone_on.recv_timeout(MAX_HOLD);
+            return Some(());
+        }
+        let listener = Listener::bind(self.address.get_or_init(channel::own_address), None).ok()?;
+        if load == Load::ByAttach {
+            self.names.runtime_has_started();
+        }
+        if load == Load::ByAttach && !STAYS_AFTER_ATTACH {
+            return spawn(move || profiler.serve_once(listener));
+        }
+        let folder =
+            std::env::var_os(variables::OUTPUT).filter(|folder| !folder.is_empty() && load == Load::AtStart);
+        spawn(move || {
+            folder.and_then(|folder| keeper::start(&folder));
+            profiler.lie_dormant(listener);
+        })
+    }
+
+    fn serve(&self, channel: Channel, go: Option<mpsc::Sender<()>>) {
+        let (_running, end) = mpsc::channel();
+        *lock(&self.session_end) = Some(end);
+        if let Some(runtime) = self.runtime().filter(|_| !self.is_exiting.load(Ordering::SeqCst)) {
+            // Whatever went wrong, the recorder is gone or learns of it as the channel closes.
+            let _ = catch_unwind(AssertUnwindSafe(|| session::run(self, runtime, channel, go)));
+            if !self.is_exiting.load(Ordering::SeqCst) {
+                self.names.end(runtime);
+            }
+        }
+    }
+
+    fn lie_dormant(&self, mut listener: Listener) {
+        while let Ok(channel) = listener.accept() {
+            self.serve(channel, None);
+        }
+    }
+
+    fn serve_once(&self, mut listener: Listener) {
+        let ((accepted, is_accepted), address) =
+            (mpsc::channel::<()>(), self.address.get().cloned().unwrap_or_default());
+        spawn(move || {
+            if is_accepted.recv_timeout(CONNECT_WITHIN) == Err(mpsc::RecvTimeoutError::Timeout) {
+                // Ends the wait below.
+                let _ = Channel::connect(&address);
+            }
+        });
+        let channel = listener.accept();
+        drop(accepted);
+        channel.into_iter().for_each(|channel| self.serve(channel, None));
+        drop(listener);
+        self.detach();
+    }
+
+    /// The runtime refuses until it has finished loading us.
+    fn detach(&self) {
+        for _ in 0..DETACH_ATTEMPTS {
+            if self.is_exiting.load(Ordering::SeqCst) || self.runtime().is_none_or(Runtime::request_detach) {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    /// Gives the recorder a moment to read what it needs of our memory.
+    pub fn shut_down(&self) {
+        self.is_exiting.store(true, Ordering::SeqCst);
+        let end = lock(&self.session_end).take();
+        end.map(|end| end.recv_timeout(MAX_HOLD));
+        self.address.get().into_iter().for_each(|address| channel::clean_up(address));
+    }
+}
