@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
-    for input in ["clr-profiler", "profiler-link"] {
+    for input in ["clr-profiler", "il-rewriter", "profiler-link"] {
         println!("cargo::rerun-if-changed=../{input}");
     }
     let variable = |name| env::var(name).expect("cargo sets it");

@@ -13,6 +13,8 @@ use crate::tree::CallTree;
 /// A change is real if it is this many standard errors of the sampling, and this share of the weight.
 const STANDARD_ERRORS: f64 = 3.0;
 const LEAST_SHARE: f64 = 0.05;
+/// Tracing has no samples, but a stall of this long may fall anywhere.
+const TRACING_GRAIN_NS: f64 = 200_000.0;
 
 named! {
     /// What makes two recordings comparable.
@@ -87,6 +89,8 @@ pub struct MethodChange<'a> {
     pub own: Change,
     /// With it anywhere in the stack.
     pub total: Change,
+    /// Its calls, if both counted them.
+    pub calls: Option<Change>,
 }
 
 /// One of the two recordings.
@@ -104,11 +108,17 @@ pub struct Comparison<'a> {
     sides: [Side<'a>; 2],
     /// For each side, what turns a weight into a comparable value, and the weight that one sample has.
     scales: [(f64, f64); 2],
+    basis: Basis,
 }
 
 impl<'a> Comparison<'a> {
     /// Fails, with the way to mend it, if one lacks what the basis needs.
     pub fn new(before: Side<'a>, after: Side<'a>, basis: Basis) -> Result<Self, String> {
+        if before.profile.measure != after.profile.measure {
+            return Err(
+                "one snapshot was traced and the other sampled. Compare two of the same mode".to_owned()
+            );
+        }
         if before.profile.unit != after.profile.unit {
             return Err(
                 "one file has times and the other only counts. Compare two of the same kind".to_owned()
@@ -116,6 +126,7 @@ impl<'a> Comparison<'a> {
         }
         let scale = |Side { profile, selection, .. }: &Side| {
             let grain = match (profile.measure, profile.unit) {
+                (_, Unit::Time) if profile.snapshot.tables.info.counts_calls => TRACING_GRAIN_NS,
                 (Measure::Cpu | Measure::Wall, Unit::Time) => {
                     1e9 / f64::from(profile.snapshot.tables.info.frequency.max(1))
                 }
@@ -128,7 +139,7 @@ impl<'a> Comparison<'a> {
             let unit = if profile.unit == Unit::Time { 1e-6 } else { 1.0 };
             Ok::<_, String>((unit / basis.divisor(selection, profile.measure)?, grain))
         };
-        Ok(Self { scales: [scale(&before)?, scale(&after)?], sides: [before, after] })
+        Ok(Self { scales: [scale(&before)?, scale(&after)?], sides: [before, after], basis })
     }
 
     /// Takes a weight from each side. Counts of samples follow a Poisson law, so their variance is their mean.
@@ -141,6 +152,18 @@ impl<'a> Comparison<'a> {
         Change { before, after, significant: (after - before).abs() > least }
     }
 
+    /// Counts are exact, so between two runs of one job any difference is real.
+    fn change_in_calls(&self, calls: [u64; 2]) -> Option<Change> {
+        let on_basis = |side: usize| {
+            let Side { profile, selection, .. } = self.sides[side];
+            Some(calls[side] as f64 / self.basis.divisor(selection, profile.measure).ok()?)
+                .filter(|_| profile.snapshot.tables.info.counts_calls)
+        };
+        let (before, after) = (on_basis(0)?, on_basis(1)?);
+        let least = if self.basis == Basis::Total { 0.0 } else { LEAST_SHARE * before.max(after) };
+        Some(Change { before, after, significant: calls[0] != calls[1] && (after - before).abs() > least })
+    }
+
     /// Of everything that was selected.
     pub fn total(&self) -> Change {
         self.change(self.sides.each_ref().map(|side| side.tree.total()))
@@ -148,18 +171,20 @@ impl<'a> Comparison<'a> {
 
     /// Every method of either side, the largest change in its own weight first.
     pub fn methods(&self) -> Vec<MethodChange<'a>> {
-        let mut weights = FxHashMap::<&str, [[u64; 2]; 2]>::default();
+        let mut weights = FxHashMap::<&str, [[u64; 2]; 3]>::default();
         for (index, Side { profile, tree, .. }) in self.sides.iter().enumerate() {
             for spot in hot_spots(profile, tree) {
-                let [own, total]: &mut [[u64; 2]; 2] =
+                let [own, total, calls]: &mut [[u64; 2]; 3] =
                     weights.entry(self.name(index, spot.method)).or_default();
                 (own[index], total[index]) = (own[index] + spot.own, total[index].max(spot.total));
+                calls[index] += spot.calls;
             }
         }
-        let change = |(name, [own, total]): (&'a str, [[u64; 2]; 2])| MethodChange {
+        let change = |(name, [own, total, calls]): (&'a str, [[u64; 2]; 3])| MethodChange {
             name,
             own: self.change(own),
             total: self.change(total),
+            calls: self.change_in_calls(calls),
         };
         let mut changes = Vec::from_iter(weights.into_iter().map(change));
         let size = |change: &MethodChange| [change.own, change.total].map(|change| change.difference().abs());

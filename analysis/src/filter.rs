@@ -58,7 +58,7 @@ pub(crate) fn id_or_name_matcher(pattern: &str) -> impl Fn(u32, &str) -> bool + 
 }
 
 /// A pattern may leave out a method's parameters, and any of the namespaces and types before its name.
-pub(crate) fn method_matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
+pub fn method_matcher(pattern: &str) -> impl Fn(&str) -> bool + use<> {
     let (is_exact, globs) = (pattern.starts_with('='), [glob(pattern), glob(&format!("*.{pattern}"))]);
     move |name| {
         let plain = name.split_once('(').map_or(name, |(plain, _)| plain).trim_end_matches(" [kernel]");

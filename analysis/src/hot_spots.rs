@@ -21,6 +21,8 @@ pub struct HotSpot {
     pub total: u64,
     /// Nanoseconds in its own awaits and those of its callees.
     pub awaited: u64,
+    /// How often it was called, where that was counted.
+    pub calls: u64,
     /// The part of the self time for which it was inlined into a caller.
     pub inlined: u64,
     /// The self time, by how the running code had been compiled, where that is known.
@@ -53,6 +55,7 @@ pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
         .own += node.own;
         spots[method].total += if times_on_path[method] == 0 { node.total } else { 0 };
         spots[method].awaited += if times_on_path[method] == 0 { node.awaited } else { 0 };
+        spots[method].calls += node.calls;
         times_on_path[method] += 1;
         path.push(method);
     }
@@ -70,7 +73,7 @@ pub fn hot_spots(profile: &Profile, tree: &CallTree) -> Vec<HotSpot> {
         }
     }
     spots.retain(|spot| {
-        (spot.total > 0 || spot.awaited > 0)
+        (spot.total > 0 || spot.awaited > 0 || spot.calls > 0)
             && (spot.own > 0 || methods[spot.method].kind != FunctionKind::Continuation)
     });
     spots.sort_unstable_by_key(|spot| (Reverse((spot.own, spot.total)), methods.rank(spot.method)));

@@ -32,7 +32,7 @@ mod wall_time;
 pub use activity::Activity;
 pub use compare::{Basis, Change, Comparison, MethodChange, Side};
 pub use events::{Group, Row, Summary, Table};
-pub use filter::Filters;
+pub use filter::{Filters, method_matcher};
 pub use findings::{Finding, findings};
 pub use freezes::{Freeze, freezes};
 pub use groups::{Grouping, ProcessGroup, ProcessWeights};

@@ -11,6 +11,8 @@ named! {
         Cpu = "cpu",
         /// Time in any state, except idle
         Wall = "wall",
+        /// Calls, where they were counted
+        Calls = "calls",
         /// Bytes allocated
         Allocations = "allocations",
         /// Exceptions thrown
@@ -131,7 +133,7 @@ impl Measure {
     fn unit(self) -> Unit {
         match self {
             Self::Allocations | Self::FileBytes | Self::SocketBytes => Unit::Bytes,
-            Self::Exceptions => Unit::Count,
+            Self::Exceptions | Self::Calls => Unit::Count,
             _ => Unit::Time,
         }
     }
@@ -141,11 +143,17 @@ impl Measure {
         if tables.info.backend == clrscope_snapshot::FOLDED_BACKEND { Unit::Count } else { self.unit() }
     }
 
+    /// The one to use unless another is asked for.
+    pub fn default_in(tables: &Tables) -> Self {
+        if tables.info.counts_calls { Self::Wall } else { Self::Cpu }
+    }
+
     /// To head its total.
     pub fn title(self) -> &'static str {
         match self {
             Self::Cpu => "CPU time",
             Self::Wall => "Wall time",
+            Self::Calls => "Calls",
             Self::Allocations => "Allocations",
             Self::Exceptions => "Exceptions",
             Self::Locks => "Lock contention",
@@ -159,10 +167,10 @@ impl Measure {
         }
     }
 
-    /// The events that it weighs, or `None` if it weighs samples.
+    /// The events that it weighs, or `None` if it weighs samples or calls.
     pub fn event_kind(self) -> Option<EventKind> {
         Some(match self {
-            Self::Cpu | Self::Wall => return None,
+            Self::Cpu | Self::Wall | Self::Calls => return None,
             Self::Allocations => EventKind::Allocation,
             Self::Exceptions => EventKind::Exception,
             Self::Locks => EventKind::Lock,
@@ -187,6 +195,13 @@ impl Measure {
     pub fn require_in(self, tables: &Tables) -> Result<(), String> {
         match self.event_kind() {
             Some(kind) => require(group_of(kind), tables),
+            None if tables.info.counts_calls && self == Self::Cpu => {
+                Err("tracing measures wall time. For CPU time, record with --mode sampling".to_owned())
+            }
+            None if tables.info.counts_calls => Ok(()),
+            None if self == Self::Calls => {
+                Err("this snapshot has no calls. Record with --mode tracing".to_owned())
+            }
             None if self == Self::Wall && !tables.info.is_timeline => {
                 Err("this snapshot holds only CPU time. Record with --mode timeline".to_owned())
             }

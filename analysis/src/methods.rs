@@ -1,6 +1,6 @@
 //! Groups a snapshot's functions into the methods that a reader thinks of.
 
-use clrscope_snapshot::{Frame, Function, FunctionKind, Tables};
+use clrscope_snapshot::{Frame, Function, FunctionKind, Tables, is_framework};
 use rustc_hash::FxHashMap;
 
 /// Replaces what could move a terminal's cursor, break a line or reorder text.
@@ -28,23 +28,12 @@ pub struct Method {
     pub is_user_code: bool,
 }
 
-const FRAMEWORK: [&str; 8] = [
-    "System.",
-    "Microsoft.",
-    "Internal.",
-    "Interop.",
-    "Mono.",
-    "Npgsql.",
-    "Newtonsoft.",
-    "<PrivateImplementationDetails>",
-];
-
 fn is_user_code(function: &Function) -> bool {
     // A method that was made at run time has no type, and is nobody's own.
     function.kind() == FunctionKind::Managed
         && function.name.contains('.')
         && !function.name.starts_with("InvokeStub_")
-        && !FRAMEWORK.iter().any(|prefix| function.name.starts_with(prefix))
+        && !is_framework(&function.name)
 }
 
 /// The methods of a snapshot.

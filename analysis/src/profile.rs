@@ -30,6 +30,27 @@ pub struct Profile<'a> {
     pub stacks: Vec<Weighted>,
     /// The nanoseconds of awaits, if they were asked for.
     pub awaits: Vec<Weighted>,
+    /// How often the leaf of each stack was called, where that was counted.
+    pub calls: Vec<Weighted>,
+    /// Likewise for the stacks that end in a statement.
+    pub hits: Vec<Weighted>,
+}
+
+/// The calls and the hits.
+fn counts(selection: &Selection) -> (Vec<Weighted>, Vec<Weighted>) {
+    let tables = &selection.snapshot.tables;
+    let mut counts = vec![0; if tables.info.counts_calls { tables.stacks.len() } else { 0 }];
+    selection.calls().for_each(|calls| {
+        counts.get_mut(calls.stack.index()).into_iter().for_each(|count| *count += calls.count)
+    });
+    let counted = (0..)
+        .map(StackId)
+        .zip(counts)
+        .filter(|(_, count)| *count > 0)
+        .map(|(stack, weight)| Weighted { stack, samples: weight, weight });
+    counted.partition(|weighted| {
+        tables.frames[tables.stacks[weighted.stack.index()].frame.index()].il_offset.is_none()
+    })
 }
 
 impl<'a> Profile<'a> {
@@ -54,11 +75,14 @@ impl<'a> Profile<'a> {
                 Weighted { stack, samples, weight }
             },
         );
+        let (calls, hits) = counts(selection);
         Self {
             snapshot,
             measure,
             unit: measure.unit_in(&snapshot.tables),
-            stacks: weighted.collect(),
+            stacks: if measure == Measure::Calls { calls.clone() } else { weighted.collect() },
+            calls,
+            hits,
             awaits: Vec::new(),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use clrscope_snapshot::{Event, EventGroup, EventKind, Sample, StackId, ThreadState};
+use clrscope_snapshot::{Calls, Event, EventGroup, EventKind, Sample, StackId, ThreadState};
 use rustc_hash::FxHashSet;
 
 use crate::activity::{ACTIVITIES, Activity};
@@ -86,6 +86,9 @@ impl<'a> Selection<'a> {
         }
         if filters.request.is_some() {
             measure::require(EventGroup::Http, tables)?;
+        }
+        if tables.info.counts_calls && !filters.activities.is_empty() {
+            return Err("tracing does not tell running from waiting. Record with --mode timeline".to_owned());
         }
         if filters.activities.iter().any(|&activity| activity != Activity::Running) {
             Measure::Wall.require_in(tables)?;
@@ -196,6 +199,15 @@ impl<'a> Selection<'a> {
                 }
             });
         }
+    }
+
+    /// The counts of calls and of statements.
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &'a Calls> {
+        self.snapshot.calls.iter().filter(|calls| {
+            self.threads[calls.thread.index()]
+                && self.time.contains(&calls.time_us)
+                && self.keeps_sample(&Sample::running(0, calls.thread, calls.stack, 0))
+        })
     }
 
     /// The events of one kind, in order of time.

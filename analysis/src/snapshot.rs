@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use clrscope_snapshot::{
-    Ending, Event, EventKind, Frame, Joined, Part, ReadError, Reader, Records, Sample, StackId, Tables,
-    ThreadId, ThreadState, WaitReason,
+    Calls, Ending, Event, EventKind, Frame, Joined, Part, ReadError, Reader, Records, Sample, StackId,
+    Tables, ThreadId, ThreadState, WaitReason,
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -39,6 +39,8 @@ pub struct Snapshot {
     pub(crate) longest_us: Vec<u64>,
     /// With [`Detail::Totals`], how many samples of the CPU each stack had.
     pub(crate) running_counts: FxHashMap<StackId, u64>,
+    /// With [`Detail::Totals`], one row for each stack of each thread.
+    pub(crate) calls: Vec<Calls>,
     /// By kind, then by time.
     events: Vec<Event>,
     pub(crate) merged: OnceLock<Option<Vec<(Sample, u64)>>>,
@@ -50,6 +52,8 @@ pub struct Snapshot {
 struct Store {
     samples: Vec<Vec<Sample>>,
     events: Vec<Event>,
+    calls: Vec<Calls>,
+    call_places: FxHashMap<(ThreadId, StackId), u32>,
     running_counts: FxHashMap<StackId, u64>,
     /// With [`Detail::Totals`], where the one sample of each sort is.
     places: FxHashMap<(ThreadId, StackId, ThreadState, WaitReason), u32>,
@@ -58,9 +62,11 @@ struct Store {
 }
 
 impl Store {
-    fn add(&mut self, Records { samples, events }: Records, detail: Detail) -> Result<(), ReadError> {
+    fn add(&mut self, Records { samples, events, calls }: Records, detail: Detail) -> Result<(), ReadError> {
         let numbers = events.iter().flat_map(|event| [event.duration_ns, event.amount]);
-        let mut numbers = numbers.chain(samples.iter().map(|sample| sample.weight_ns));
+        let mut numbers = numbers
+            .chain(samples.iter().map(|sample| sample.weight_ns))
+            .chain(calls.iter().map(|calls| calls.count));
         self.total = numbers.try_fold(self.total, u64::checked_add).ok_or(ReadError::Overflow)?;
         for sample in samples {
             if sample.thread.index() >= self.samples.len() {
@@ -85,6 +91,18 @@ impl Store {
             own[place as usize].weight_ns += sample.weight_ns;
             *self.running_counts.entry(sample.stack).or_default() +=
                 u64::from(sample.state == ThreadState::Running);
+        }
+        for calls in calls {
+            let next = self.calls.len() as u32;
+            let place = if detail == Detail::All {
+                next
+            } else {
+                *self.call_places.entry((calls.thread, calls.stack)).or_insert(next)
+            };
+            match self.calls.get_mut(place as usize) {
+                Some(merged) => merged.count += calls.count,
+                None => self.calls.push(calls),
+            }
         }
         self.events.extend(events.into_iter().filter(|_| detail == Detail::All));
         Ok(())
@@ -129,7 +147,7 @@ impl Snapshot {
     }
 
     fn new(tables: Tables, ending: Ending, detail: Detail, store: Store) -> Self {
-        let Store { mut samples, mut events, running_counts, .. } = store;
+        let Store { mut samples, mut events, running_counts, calls, .. } = store;
         samples.resize_with(tables.threads.len(), Vec::new);
         let sort = |samples: &mut Vec<Sample>| {
             samples.sort_by_key(|sample| sample.time_us);
@@ -150,6 +168,7 @@ impl Snapshot {
             samples,
             longest_us,
             running_counts,
+            calls,
             events,
             merged: OnceLock::new(),
             user_methods,

@@ -22,6 +22,8 @@ pub struct Node {
     pub total: u64,
     /// Nanoseconds in its own awaits and those of its callees, which are no part of its total.
     pub awaited: u64,
+    /// How often it was called on this path, where that was counted.
+    pub calls: u64,
     /// Whether the JIT had inlined it into its caller in any sample.
     pub is_inlined: bool,
 }
@@ -176,6 +178,7 @@ impl CallTree {
             .stacks
             .iter()
             .chain(&profile.awaits)
+            .chain(&profile.calls)
             .for_each(|weighted| is_used[weighted.stack.index()] = true);
         for (row, stack) in tables.stacks.iter().enumerate().rev() {
             if let Some(parent) = stack.parent {
@@ -226,6 +229,13 @@ impl CallTree {
             profile.stacks.iter().map(|weighted| add(weighted.stack.index(), weighted.weight, 0)),
         );
         profile.awaits.iter().for_each(|weighted| _ = add(weighted.stack.index(), 0, weighted.weight));
+        for calls in profile.calls.iter().filter(|calls| node_of_stack[calls.stack.index()] != ABOVE_ROOTS) {
+            let node = &mut builder.nodes[node_of_stack[calls.stack.index()] as usize].1;
+            // The calls of what was folded into it are not its own.
+            let is_own = node.method
+                == methods.of_frame(&tables.frames[tables.stacks[calls.stack.index()].frame.index()]);
+            node.calls += if is_own { calls.weight } else { 0 };
+        }
         let (nodes, places) = builder.finish();
         Self { nodes, leaves: leaves.into_iter().map(|leaf| Some(places[leaf? as usize])).collect() }
     }

@@ -18,6 +18,7 @@ Examples:
   clrscope record -- dotnet app.dll         Record a program from its first instruction
   sudo clrscope record -p 1234 --mode timeline --events +http,+sql
                                             Find out what its requests wait for
+  clrscope record -p 1234 --mode tracing    Count its calls
   sudo clrscope record -a -d 30s            Record every .NET process, in every container
   clrscope view app.csnap                   Explore it in the browser
   clrscope report app.csnap --tree          Show the call tree
@@ -96,6 +97,13 @@ pub struct Record {
     /// Keep query strings, SQL literals and exception messages in a timeline
     #[arg(long)]
     pub keep_sensitive: bool,
+    /// Trace the methods or assemblies that match, such as Orders.* or System.Linq; repeat it for several
+    /// [default: the application's own assemblies]
+    #[arg(long, value_name = "GLOB")]
+    pub include: Vec<String>,
+    /// Leave the methods or assemblies that match out of tracing
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
     /// How to take samples
     #[arg(long, value_enum, default_value_t = Backend::Auto, ignore_case = true)]
     pub backend: Backend,
@@ -145,6 +153,10 @@ pub enum Mode {
     Sampling,
     /// Also waits, I/O and the runtime's events
     Timeline,
+    /// Exact calls and wall time for each call path
+    Tracing,
+    /// Also hits and time for each statement
+    LineByLine,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

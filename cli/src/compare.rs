@@ -36,9 +36,34 @@ impl Figures<'_> {
         format!("{sign}{} ({share})", self.value(change.difference().abs()))
     }
 
-    /// The methods whose own weight really changed.
+    /// A method's calls before and after, and its time for each, if both counted them.
+    pub fn calls(&self, method: &MethodChange) -> Option<[String; 2]> {
+        let (calls, total) = (method.calls?, method.total);
+        let count = |calls: f64| {
+            if calls.fract() != 0.0 && calls < 100.0 {
+                format!("{calls:.2}")
+            } else {
+                Unit::Count.text(calls.round() as u64)
+            }
+        };
+        let each = |total: f64, calls: f64| {
+            if calls > 0.0 && self.unit == Unit::Time {
+                crate::units::brief_time(total * 1e6 / calls)
+            } else {
+                "-".to_owned()
+            }
+        };
+        Some([
+            format!("{} -> {}", count(calls.before), count(calls.after)),
+            format!("{} -> {}", each(total.before, calls.before), each(total.after, calls.after)),
+        ])
+    }
+
+    /// The methods whose own weight or calls really changed.
     pub fn real_changes(&self) -> impl Iterator<Item = &MethodChange<'_>> {
-        self.methods.iter().filter(|method| method.own.significant)
+        self.methods
+            .iter()
+            .filter(|method| method.own.significant || method.calls.is_some_and(|calls| calls.significant))
     }
 }
 
@@ -50,16 +75,21 @@ fn write_text(out: &mut dyn Write, figures: &Figures, limit: usize) -> io::Resul
     if shown.is_empty() {
         return writeln!(out, "\nNo method changed by more than sampling noise.");
     }
+    let cells = |cells: Option<[String; 2]>| {
+        cells.map(|[calls, each]| format!("{calls:>24}  {each:>20}  ")).unwrap_or_default()
+    };
+    let headings = cells(shown[0].calls.map(|_| ["Calls", "Each"].map(String::from)));
     writeln!(
         out,
-        "\n{:>10}  {:>10}  {:>20}  {:>20}  Method",
+        "\n{:>10}  {:>10}  {:>20}  {:>20}  {headings}Method",
         "Before", "After", "Change in self", "Change in total"
     )?;
-    for MethodChange { name, own, total } in shown {
+    for method @ MethodChange { name, own, total, .. } in shown {
+        let calls = cells(figures.calls(method));
         let [before, after] = [own.before, own.after].map(|value| figures.value(value));
         writeln!(
             out,
-            "{before:>10}  {after:>10}  {:>20}  {:>20}  {name}",
+            "{before:>10}  {after:>10}  {:>20}  {:>20}  {calls}{name}",
             figures.change(own),
             figures.change(total)
         )?;
@@ -68,15 +98,25 @@ fn write_text(out: &mut dyn Write, figures: &Figures, limit: usize) -> io::Resul
 }
 
 fn json(figures: &Figures, profile: &Profile, basis: Basis) -> Value {
-    let method = |MethodChange { name, own, total }: &MethodChange| {
-        json!({
+    let method = |MethodChange { name, own, total, calls }: &MethodChange| {
+        let mut row = json!({
             "name": name,
             "self": own.difference(),
             "total": total.difference(),
             "significant": own.significant,
             "before": { "self": own.before, "total": total.before },
             "after": { "self": own.after, "total": total.after },
-        })
+        });
+        if let Some(calls) = calls {
+            row["calls"] = calls.difference().into();
+            for (side, total, calls) in
+                [("before", total.before, calls.before), ("after", total.after, calls.after)]
+            {
+                (row[side]["calls"], row[side]["per_call"]) =
+                    (calls.into(), (profile.unit == Unit::Time).then_some(total / calls).into());
+            }
+        }
+        row
     };
     let (Change { before, after, significant }, methods) =
         (figures.total, Value::from_iter(figures.methods.iter().map(method)));
@@ -121,8 +161,12 @@ pub fn run(args: &Compare) -> Result<()> {
         profile: &selected[index].1,
         tree: &trees[index],
     });
-    for note in selected.iter().flat_map(|(selection, _)| &selection.snapshot.tables.notes) {
-        load::warn(note);
+    for note in [&before, &after]
+        .into_iter()
+        .map(|side| &side.profile.snapshot.tables)
+        .flat_map(|tables| [tables.notes.clone(), crate::report::untraced(tables)].concat())
+    {
+        load::warn(&note);
     }
     with_figures(before, after, args.per, |figures, basis| {
         output::print(|out| match (args.json, args.markdown) {

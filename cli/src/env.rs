@@ -13,6 +13,7 @@ pub const EXAMPLES: &str = "\
 Examples:
   clrscope env systemd > /etc/systemd/system/orders.service.d/clrscope.conf
   clrscope env container --install /opt/clrscope > clrscope.env
+  clrscope env systemd --tracing -p Orders     To trace beside the APM agent that it runs with
   clrscope env service --name Orders --output C:\\Profiles
   clrscope env iis --name DefaultAppPool --framework";
 
@@ -30,7 +31,13 @@ pub struct Env {
     /// Where to put the library. The process's user must be able to read it [default: beside this program]
     #[arg(long, value_name = "DIR")]
     install: Option<PathBuf>,
-    /// For .NET Framework 4, where it takes the one slot for a profiler
+    /// Take the main slot, which tracing needs, and host the profiler that has it now
+    #[arg(long)]
+    tracing: bool,
+    /// Keep the profilers that this running process has [default: those in our own environment]
+    #[arg(short, long, value_name = "PID|NAME")]
+    process: Option<String>,
+    /// For .NET Framework 4, which has only the main slot
     #[arg(long)]
     framework: bool,
     /// For a process on musl, as on Alpine
@@ -54,7 +61,7 @@ enum Place {
     Iis,
 }
 
-type Variables = [(&'static str, String)];
+type Variables = [(String, String)];
 
 /// PowerShell also ends a string at a curly quote.
 fn powershell(text: &str) -> String {
@@ -68,7 +75,7 @@ fn powershell(text: &str) -> String {
 }
 
 fn for_service(name: &str, variables: &Variables) -> Vec<String> {
-    let names = Vec::from_iter(variables.iter().map(|(name, _)| *name)).join("|");
+    let names = Vec::from_iter(variables.iter().map(|(name, _)| &**name)).join("|");
     let entries =
         Vec::from_iter(variables.iter().map(|(name, value)| powershell(&format!("{name}={value}"))))
             .join(", ");
@@ -92,7 +99,7 @@ fn for_pool(name: &str, variables: &Variables) -> Vec<String> {
         "# Run this as administrator, on IIS 10 or later. The pool then recycles.".to_owned(),
         format!("$pool = @{{ PSPath = 'MACHINE/WEBROOT/APPHOST'; Filter = {filter}; Name = '.' }}"),
     ];
-    let set = |(name, value): &(&str, String)| {
+    let set = |(name, value): &(String, String)| {
         [
             format!(
                 "Remove-WebConfigurationProperty @pool -AtElement @{{ name = '{name}' }} -WarningAction SilentlyContinue"
@@ -161,6 +168,7 @@ pub fn run(args: &Env) -> Result<()> {
         "--name or --output holds a character that it cannot have"
     );
 
+    let pid = args.process.as_deref().map_or(Ok(std::process::id()), clrscope_collector::find_process)?;
     let library = Library::find(if args.musl { Flavour::Musl } else { Flavour::OWN })?;
     let install = || {
         if let Some(output) = &output {
@@ -174,12 +182,27 @@ pub fn run(args: &Env) -> Result<()> {
         library.install(&folder)
     };
     let path = install().with_context(|| format!("cannot install in {}; run {ELEVATED}, stop what uses it, or choose another folder with --install", folder.display()))?;
-    let mut variables = if args.framework {
-        library::framework_variables(&path).to_vec()
-    } else {
-        library::variables(&path, "").to_vec()
+    let (path, environment) = (path.to_string_lossy(), library::environment_of(pid));
+    let narrow = Library::find(Flavour::Windows32)
+        .ok()
+        .filter(|_| cfg!(windows))
+        .map(|library| library.install(&folder))
+        .transpose()?;
+    let mut variables = match args.tracing || args.framework {
+        true => library::tracer_variables(
+            args.framework,
+            &environment,
+            (&path, narrow.as_deref().and_then(Path::to_str)),
+        ),
+        false => library::sampler_variables(&path, &environment),
     };
-    variables.extend(output.iter().map(|output| (library::OUTPUT_VARIABLE, output.display().to_string())));
+    variables.extend(
+        output.iter().map(|output| (library::OUTPUT_VARIABLE.to_owned(), output.display().to_string())),
+    );
+    ensure!(
+        variables.iter().all(|(_, value)| is_plain(Some(value), "")),
+        "a variable of the other profiler holds a line break or another control character. Correct it first"
+    );
     output::print(|out| {
         lines(place, name, &variables, &folders).iter().try_for_each(|line| writeln!(out, "{line}"))
     })?;
@@ -190,8 +213,9 @@ pub fn run(args: &Env) -> Result<()> {
             output.display()
         ),
         None => say!(
-            "The process's user must be able to read {}. Record it with `clrscope record -p PID --backend in-process`.",
-            folder.display()
+            "The process's user must be able to read {}. Record it with `clrscope record -p PID {}`.",
+            folder.display(),
+            if args.tracing { "--mode tracing" } else { "--backend in-process" }
         ),
     }
     Ok(())
@@ -203,7 +227,7 @@ mod tests {
 
     #[test]
     fn odd_paths_stay_text_in_each_form() {
-        let variables = [("A", r#"it's "50%" \ $x’"#.to_owned())];
+        let variables = [("A".to_owned(), r#"it's "50%" \ $x’"#.to_owned())];
         let first = |place| {
             lines(place, "O'Brien", &variables, &[]).into_iter().find(|line| line.contains("50%")).unwrap()
         };

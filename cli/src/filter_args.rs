@@ -9,7 +9,7 @@ use crate::times::TimeArgs;
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
-    /// What to weigh stacks by [default: cpu, or wall with --state]
+    /// What to weigh stacks by [default: cpu, or wall with --state and for tracing]
     #[arg(long, value_parser = named::<Measure>(), ignore_case = true)]
     pub measure: Option<Measure>,
     #[command(flatten)]

@@ -37,6 +37,7 @@ fn keep(args: &Keep) -> Result<()> {
     crate::signals::stop_on_signal(&stopper, None)?;
     let name_sources = NameSources { events: cfg!(windows), memory: true, perf_map: true };
     let options = Options {
+        tracing: None,
         backend: Some(BackendKind::InProcess),
         frequency: FREQUENCY,
         duration: None,

@@ -21,7 +21,11 @@ pub fn select<'a>(snapshot: &'a Snapshot, input: &FilterArgs) -> Result<(Selecti
     input.times.check(&snapshot.tables).map_err(Error::msg)?;
     let selection = Selection::new(snapshot, &input.filters(snapshot)).map_err(Error::msg)?;
     let is_about_waits = !input.state.is_empty() && snapshot.tables.info.is_timeline;
-    let measure = input.measure.unwrap_or(if is_about_waits { Measure::Wall } else { Measure::Cpu });
+    let measure = input.measure.unwrap_or(if is_about_waits {
+        Measure::Wall
+    } else {
+        Measure::default_in(&snapshot.tables)
+    });
     measure.require_in(&snapshot.tables).map_err(Error::msg)?;
     let profile = Profile::new(&selection, measure);
     Ok((selection, profile))

@@ -58,14 +58,23 @@ fn write_operations(out: &mut dyn Write, selection: &Selection, profile: &Profil
     let spots =
         hot_spots(profile, &CallTree::shaped(profile, &Shape { folds_framework, ..Shape::default() }));
     let own = if folds_framework { "With the framework code it calls" } else { "Self" };
-    writeln!(out, "\n### Top methods\n\n| Method | {own} | Share | Total |\n|---|--:|--:|--:|")?;
+    let if_counted = |text: &str| {
+        if profile.snapshot.tables.info.counts_calls { format!("{text}|") } else { String::new() }
+    };
+    writeln!(
+        out,
+        "\n### Top methods\n\n| Method | {own} | Share | Total |{}\n|---|--:|--:|--:|{}",
+        if_counted(" Calls "),
+        if_counted("--:")
+    )?;
     spots.iter().take(TOP).try_for_each(|spot| {
         let [own, total] = [spot.own, spot.total].map(|weight| profile.unit.text(weight));
         writeln!(
             out,
-            "| {} | {own} | {:.1}% | {total} |",
+            "| {} | {own} | {:.1}% | {total} |{}",
             cell(&profile.snapshot.methods[spot.method].name),
-            percent(spot.own, profile.total())
+            percent(spot.own, profile.total()),
+            if_counted(&format!(" {} ", Unit::Count.text(spot.calls)))
         )
     })
 }
@@ -85,7 +94,12 @@ pub fn write_report(
         profile.measure.title(),
         profile.unit.text(profile.total())
     )?;
-    snapshot.tables.notes.iter().try_for_each(|note| writeln!(out, "\n> Note: {}", prose(note)))?;
+    snapshot
+        .tables
+        .notes
+        .iter()
+        .chain(&crate::report::untraced(&snapshot.tables))
+        .try_for_each(|note| writeln!(out, "\n> Note: {}", prose(note)))?;
     write_operations(out, selection, profile)?;
     writeln!(
         out,
@@ -116,7 +130,11 @@ pub fn write_comparison(out: &mut dyn Write, figures: &Figures) -> io::Result<()
         "\n### Before and after\n\n| {} | Before | After | Change |\n|---|--:|--:|--:|",
         figures.title
     )?;
-    let methods = figures.real_changes().take(TOP).map(|method| (cell(method.name), &method.own));
+    let methods = figures.real_changes().take(TOP).map(|method| {
+        let calls =
+            figures.calls(method).map(|[calls, _]| format!(" (calls: {})", calls.replace("->", "to")));
+        (cell(method.name) + &calls.unwrap_or_default(), &method.own)
+    });
     [("All".to_owned(), &figures.total)].into_iter().chain(methods).try_for_each(|(name, change)| {
         writeln!(
             out,

@@ -18,3 +18,12 @@ pub fn share(weight: u64, total: u64, unit: Unit) -> String {
 pub fn from_ms(ms: f64) -> String {
     time((ms * 1e6) as u64)
 }
+
+/// For a time that may be far below a millisecond.
+pub fn brief_time(ns: f64) -> String {
+    match ns {
+        ..999.5 => format!("{ns:.0} ns"),
+        ..99_950.0 => format!("{:.1} µs", ns / 1e3),
+        _ => time(ns as u64),
+    }
+}

@@ -1,11 +1,11 @@
 //! Reports compiled methods on .NET Framework, which has no events that could.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use profiler_link::{Message, Method, now};
 
-use crate::com::info::{MONITOR_JIT, MONITOR_MODULES, MONITOR_THREADS, Runtime};
+use crate::com::info::{MethodKey, Runtime};
+use crate::com::masks;
 use crate::lock;
 
 /// A method's code can be asked for only a moment after the JIT is done with it.
@@ -23,20 +23,19 @@ struct Pending {
 pub struct Names {
     /// `None` while nobody listens. A module cannot be unloaded while this is locked, so its ids stay valid.
     pending: Mutex<Option<Pending>>,
-    has_started: AtomicBool,
 }
 
 impl Pending {
     fn add_module(&mut self, runtime: &Runtime, module: usize, time: u64) {
         runtime
-            .module_path(module)
+            .module(module)
             .iter()
-            .for_each(|path| Message::Module(module as u64, path).write(time, 0, &mut self.messages));
+            .for_each(|(_, path)| Message::Module(module as u64, path).write(time, 0, &mut self.messages));
     }
 
     fn add_method(&mut self, runtime: &Runtime, function: usize, time: u64) {
         let definition = runtime.definition(function).filter(|_| self.methods.len() < MAX_PENDING);
-        let method = |(module, token)| Method {
+        let method = |MethodKey { module, token }| Method {
             id: function as u64,
             module: module as u64,
             token,
@@ -47,18 +46,11 @@ impl Pending {
 }
 
 impl Names {
-    /// Until then there is nothing to list, and no list to walk.
-    pub fn runtime_has_started(&self) {
-        self.has_started.store(true, Ordering::Release);
-    }
-
     pub fn begin(&self, runtime: &Runtime) {
         *lock(&self.pending) = Some(Pending::default());
         // This takes a lock of the runtime's, so ours must be free.
-        runtime.monitor(MONITOR_THREADS | MONITOR_MODULES | MONITOR_JIT);
-        if let Some(pending) =
-            lock(&self.pending).as_mut().filter(|_| self.has_started.load(Ordering::Acquire))
-        {
+        runtime.monitor(masks::MODULES | masks::JIT);
+        if let Some(pending) = lock(&self.pending).as_mut() {
             runtime.modules().into_iter().for_each(|module| pending.add_module(runtime, module, 0));
             runtime
                 .compiled_functions()
@@ -69,7 +61,7 @@ impl Names {
 
     pub fn end(&self, runtime: &Runtime) {
         if lock(&self.pending).take().is_some() {
-            runtime.monitor(MONITOR_THREADS);
+            runtime.monitor(0);
         }
     }
 

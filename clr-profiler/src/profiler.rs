@@ -6,11 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use profiler_link::channel::{self, Channel, Listener};
-use profiler_link::variables;
+use profiler_link::{Role, variables};
 
-use crate::com::info::{MONITOR_THREADS, Runtime};
+use crate::chain::Chain;
+use crate::com::info::Runtime;
+use crate::com::masks;
 use crate::names::Names;
-use crate::{keeper, lock, session};
+use crate::tracer::Tracer;
+use crate::{keeper, lock, session, spawn};
 
 /// The most that a recorder can hold up the start or the end of the process.
 const MAX_HOLD: Duration = Duration::from_secs(2);
@@ -29,42 +32,65 @@ pub enum Load {
 #[derive(Default)]
 pub struct Profiler {
     runtime: OnceLock<Runtime>,
+    pub role: Role,
     pub names: Names,
+    pub tracer: Tracer,
+    pub chain: Chain,
     pub is_exiting: AtomicBool,
     /// Closes when the session that is running ends.
     session_end: Mutex<Option<mpsc::Receiver<()>>>,
     address: OnceLock<String>,
 }
 
-fn spawn(work: impl FnOnce() + Send + 'static) -> Option<()> {
-    let thread = std::thread::Builder::new().name("clrscope".into()).stack_size(256 << 10);
-    crate::sampler::with_signals_blocked(|| thread.spawn(work)).ok().map(drop)
-}
-
 impl Profiler {
+    pub fn new(role: Role) -> Self {
+        Self { role, ..Self::default() }
+    }
+
+    #[inline(always)]
     pub fn runtime(&self) -> Option<&Runtime> {
         self.runtime.get()
     }
 
     /// Returns `None` to decline.
     pub fn begin(self: &Arc<Self>, runtime: Runtime, load: Load) -> Option<()> {
-        self.runtime.get_or_init(|| runtime).monitor(MONITOR_THREADS)?;
-        let (profiler, recorder) = (self.clone(), std::env::var(variables::CONNECT).ok());
+        let runtime = self.runtime.get_or_init(|| runtime);
+        runtime.monitor(if self.role == Role::Tracer { masks::REJIT } else { 0 })?;
+        match load {
+            Load::ByAttach => runtime.mark_started(),
+            Load::AtStart if self.role == Role::Tracer => self.chain.begin(self, runtime),
+            Load::AtStart => {}
+        }
+        // Whatever becomes of us, the profilers that we host must run.
+        self.find_recorder(load).or((!self.chain.is_empty()).then_some(()))
+    }
+
+    fn listen(&self) -> Option<Listener> {
+        Listener::bind(self.address.get_or_init(|| channel::own_address(self.role)), None).ok()
+    }
+
+    /// The runtime never lets a profiler go that may have changed code.
+    fn stays(&self) -> bool {
+        self.role == Role::Tracer || STAYS_AFTER_ATTACH
+    }
+
+    fn find_recorder(self: &Arc<Self>, load: Load) -> Option<()> {
+        let (profiler, recorder) = (self.clone(), std::env::var(variables::connect(self.role)).ok());
         if let Some(address) = recorder.filter(|_| load == Load::AtStart) {
             let (channel, (go, gone_on)) = (Channel::connect(&address).ok()?, mpsc::channel());
             spawn(move || {
                 profiler.serve(channel, Some(go));
-                profiler.detach();
+                match profiler.stays() && !profiler.is_exiting.load(Ordering::SeqCst) {
+                    true => profiler.listen().into_iter().for_each(|listener| profiler.lie_dormant(listener)),
+                    false => profiler.detach(),
+                }
             })?;
             // It is only ever closed.
             let _ = gone_on.recv_timeout(MAX_HOLD);
             return Some(());
         }
-        let listener = Listener::bind(self.address.get_or_init(channel::own_address), None).ok()?;
-        if load == Load::ByAttach {
-            self.names.runtime_has_started();
-        }
-        if load == Load::ByAttach && !STAYS_AFTER_ATTACH {
+        let listener = self.listen()?;
+        if load == Load::ByAttach && !self.stays() {
             return spawn(move || profiler.serve_once(listener));
         }
         let folder =
@@ -75,7 +101,7 @@ impl Profiler {
         })
     }
 
-    fn serve(&self, channel: Channel, go: Option<mpsc::Sender<()>>) {
+    fn serve(&self, channel: Channel, go: session::Hold) {
         let (_running, end) = mpsc::channel();
         *lock(&self.session_end) = Some(end);
         if let Some(runtime) = self.runtime().filter(|_| !self.is_exiting.load(Ordering::SeqCst)) {

@@ -12,38 +12,35 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::com::info::Runtime;
 use crate::profiler::Profiler;
 use crate::sampler::Sampler;
+use crate::tracer;
 
 const SEND_INTERVAL_NS: u64 = 10_000_000;
 const SHORTEST_PERIOD_NS: u64 = 50_000;
 
-/// `go` is dropped to let a runtime that is starting go on.
-pub fn run(
+/// Dropped to let a runtime that is starting go on.
+pub type Hold = Option<mpsc::Sender<()>>;
+
+/// Returns the messages that are still to be sent.
+fn sample(
     profiler: &Profiler,
     runtime: &Runtime,
-    mut channel: Channel,
-    mut go: Option<mpsc::Sender<()>>,
-) -> io::Result<()> {
-    let (pointer_bytes, is_framework) = (size_of::<usize>() as u32, runtime.is_framework());
-    let hello = Hello {
-        version: VERSION,
-        pointer_bytes,
-        is_starting: go.is_some().into(),
-        is_framework: is_framework.into(),
-    };
-    channel.lend_memory()?;
-    channel.write_all(hello.as_bytes())?;
-    let (start, mut out) = (Start::read_from_io(&mut channel)?, Vec::new());
+    channel: &mut Channel,
+    start: Start,
+    mut go: Hold,
+) -> io::Result<Vec<u8>> {
+    let mut out = Vec::new();
     let mut sampler = match Sampler::start(start.period_ns.max(SHORTEST_PERIOD_NS), start.is_timeline != 0) {
         Ok(sampler) => sampler,
         Err(reason) => {
             Message::Refused(&reason.to_string()).write(now(), 0, &mut out);
-            return channel.write_all(&out);
+            return Ok(out);
         }
     };
-    if is_framework {
+    if runtime.is_framework() {
         profiler.names.begin(runtime);
     }
     Message::Started.write(now(), 0, &mut out);
+    profiler.chain.tell_of_faults(&mut out);
     let mut sent_at = 0;
     while !profiler.is_exiting.load(Ordering::SeqCst) {
         let (time, pause) = (now(), sampler.take(&mut out));
@@ -66,6 +63,22 @@ pub fn run(
     sampler.take(&mut out);
     drop(sampler);
     profiler.names.take(runtime, &mut out);
+    Ok(out)
+}
+
+pub fn run(profiler: &Profiler, runtime: &Runtime, mut channel: Channel, go: Hold) -> io::Result<()> {
+    let hello = Hello {
+        version: VERSION,
+        pointer_bytes: size_of::<usize>() as u32,
+        is_starting: go.is_some().into(),
+        is_framework: runtime.is_framework().into(),
+    };
+    channel.lend_memory()?;
+    channel.write_all(hello.as_bytes())?;
+    let mut out = match Start::read_from_io(&mut channel)? {
+        Start { is_tracing: 1, .. } => tracer::session::run(profiler, runtime, &mut channel, go)?,
+        start => sample(profiler, runtime, &mut channel, start, go)?,
+    };
     Message::End.write(now(), 0, &mut out);
     channel.write_all(&out)?;
     // A pipe that is closed loses what was not read, and a process that exits loses its code.

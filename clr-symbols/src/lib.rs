@@ -20,6 +20,7 @@ mod space;
 mod target;
 pub mod unwind;
 
+pub use assembly::{LoadedAssembly, Statement, Traceable};
 pub use images::Images;
 pub use late_symbols::{SymbolKind, add_symbols};
 pub use native::KernelSymbols;

@@ -52,7 +52,8 @@ impl<T: ReadAt + 'static> From<T> for Source {
 }
 
 impl Source {
-    pub(crate) fn shared(bytes: Rc<dyn ReadAt>) -> Self {
+    /// Of bytes that others read too.
+    pub fn shared(bytes: Rc<dyn ReadAt>) -> Self {
         Self { bytes, start: 0 }
     }
 
@@ -61,7 +62,8 @@ impl Source {
         PageCache::new(self, CACHED_PAGES).into()
     }
 
-    pub(crate) fn skip(&self, offset: u64) -> Self {
+    /// The bytes from an offset on.
+    pub fn skip(&self, offset: u64) -> Self {
         Self { bytes: self.bytes.clone(), start: self.start.wrapping_add(offset) }
     }
 

@@ -105,6 +105,7 @@ pub fn check_process(pid: u32) -> Vec<Finding> {
     findings.push(finding("state", state, Verdict::Limited));
     if matches!(runtime, Runtime::CoreClr(_) | Runtime::Framework) {
         findings.push(finding("profiler library", in_process::check(pid), Verdict::Limited));
+        findings.push(finding("tracing", in_process::check_tracing(pid), Verdict::Limited));
     }
     let limit = notes::about_runtime(runtime, &target).map(|note| format!("it {note}"));
     match runtime {

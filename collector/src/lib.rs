@@ -21,6 +21,7 @@ mod recorder;
 mod recording;
 mod stacks;
 mod timeline;
+mod tracing;
 
 pub use alarms::{Alarm, Alarms};
 pub use backend::BackendKind;
@@ -34,6 +35,7 @@ pub use host::launch::{InvokingUser, is_elevated};
 pub use recorder::Tally;
 pub use recording::{Options, Progress, Recording, Stopper};
 pub use timeline::TimelineOptions;
+pub use tracing::{Patterns, TracingOptions};
 #[cfg(unix)]
 pub use {
     backend::kernel::run_empty_program, census::Host,

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use profiler_link::CLSID_TEXT;
+use profiler_link::Role;
+pub use profiler_link::chaining::{Environment, variables as tracer_variables};
 pub use profiler_link::variables::OUTPUT as OUTPUT_VARIABLE;
 
 use crate::error::Error;
+use crate::host::target::ProcTarget;
 
 const EMBEDDED: &[u8] = include_bytes!(env!("PROFILER_LIBRARY"));
 
@@ -29,7 +31,7 @@ impl Flavour {
         (false, false) => Self::Glibc,
     };
 
-    fn file_name(self) -> &'static str {
+    pub(crate) fn file_name(self) -> &'static str {
         match self {
             Self::Glibc => "libclrscope_profiler.so",
             Self::Musl => "libclrscope_profiler-musl.so",
@@ -82,22 +84,30 @@ impl Library {
     }
 }
 
-/// The variables that make .NET load the library beside any other profiler. `others` are the
-/// notification profilers that it loads already.
-pub fn variables(library: &Path, others: &str) -> [(&'static str, String); 2] {
-    let others = others.split(';').filter(|other| !other.is_empty() && !other.contains(CLSID_TEXT));
-    let list = String::from_iter(others.map(|other| format!("{other};")));
-    [
-        ("CORECLR_ENABLE_NOTIFICATION_PROFILERS", "1".to_owned()),
-        ("CORECLR_NOTIFICATION_PROFILERS", format!("{list}{}={CLSID_TEXT};", library.display())),
-    ]
+/// Reads the variables that a process has.
+pub fn environment_of(pid: u32) -> impl Fn(&str) -> Option<String> {
+    let target = ProcTarget::new(pid, None);
+    move |name| Some(target.variable(name)?.to_string_lossy().into_owned())
 }
 
-/// Those for .NET Framework, where it takes the one slot that there is.
-pub fn framework_variables(library: &Path) -> [(&'static str, String); 3] {
-    [
-        ("COR_ENABLE_PROFILING", "1".to_owned()),
-        ("COR_PROFILER", CLSID_TEXT.to_owned()),
-        ("COR_PROFILER_PATH_64", library.display().to_string()),
-    ]
+/// The variables that make .NET load the library for sampling, beside every profiler that `environment` names.
+pub fn sampler_variables(library: &str, environment: Environment) -> Vec<(String, String)> {
+    const SWITCH: &str = "CORECLR_ENABLE_NOTIFICATION_PROFILERS";
+    // The runtime takes the list for its own width in place of the general one.
+    let wide = "CORECLR_NOTIFICATION_PROFILERS_64";
+    let name = if environment(wide).is_some_and(|list| !list.is_empty()) {
+        wide
+    } else {
+        wide.trim_end_matches("_64")
+    };
+    let (class, others) = (
+        Role::Sampler.class_text(),
+        environment(name).filter(|_| environment(SWITCH).is_some_and(|value| value != "0")),
+    );
+    let others = others
+        .iter()
+        .flat_map(|list| list.split(';'))
+        .filter(|other| !other.is_empty() && !other.contains(&class));
+    let list = String::from_iter(others.map(|other| format!("{other};")));
+    vec![(SWITCH.to_owned(), "1".to_owned()), (name.to_owned(), format!("{list}{library}={class};"))]
 }

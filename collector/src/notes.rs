@@ -35,8 +35,8 @@ pub fn about_timeline(kind: BackendKind, options: &TimelineOptions, writer: &mut
         writer.note("perf events do not show who woke a thread or when, so its time from then until it runs counts as waiting. Waits of under about 5 ms, and time that a thread was ready, have no stack. Run with sudo for eBPF, which has these.".to_owned());
     }
     if kind == BackendKind::InProcess {
-        let resolution = if cfg!(windows) { "at the sampling rate" } else { "every 10 ms" };
-        writer.note(format!("Threads were looked at {resolution}, so shorter waits are sampled, and no waker is known. CPU time is exact."));
+        let resolution = if cfg!(windows) { "at each sample" } else { "every 10 ms" };
+        writer.note(format!("Threads were checked {resolution}, so shorter waits are sampled, and no waker is known. CPU time is exact."));
     }
     match kind {
         _ if !options.has(EventGroup::Io) => {}

@@ -63,6 +63,7 @@ pub struct Process {
     pub target: Rc<ProcTarget>,
     pub space: AddressSpace,
     pub sites: Sites,
+    pub traced: crate::tracing::TracedRows,
     pub feed: Option<NameFeed>,
     pub events: Option<EventFeed>,
     /// The last batch of samples that its caches were prepared for.
@@ -101,6 +102,7 @@ impl Process {
             target,
             space,
             sites: Sites::default(),
+            traced: Default::default(),
             feed: None,
             events: None,
             outer_tids: FxHashMap::default(),

@@ -45,6 +45,7 @@ pub enum RecordKind {
     Code(Box<CodeEvent>),
     /// The thread has a window, and took a message.
     Pump,
+    Traced(Box<crate::tracing::Traced>),
     Note(String),
 }
 

@@ -17,6 +17,7 @@ use crate::processes::{Processes, Shared};
 use crate::raw::{self, Hold, RawSample, Record, RecordKind};
 use crate::stacks::{self, Stacks, Subject};
 use crate::timeline::threads::{Destination, Threads};
+use crate::tracing::Traced;
 
 /// Past this, samples stop waiting for events.
 const MAX_WAITING_BYTES: usize = 8 << 20;
@@ -32,6 +33,8 @@ const REREAD_INTERVAL_NS: u64 = 5_000_000_000;
 pub struct Tally {
     /// So far.
     pub samples: u64,
+    /// So far, when tracing.
+    pub calls: u64,
     /// The CPU time that they stand for.
     pub weight_ns: u64,
     /// So far.
@@ -171,7 +174,12 @@ impl<W: Write> Recorder<W> {
             matches!(record.kind, RecordKind::Lost(Loss::ProcessEventsLost | Loss::BufferFull, 1..))
         };
         self.lacks_news |= self.is_in_process || records.iter().any(is_lost_news);
-        records.into_iter().for_each(|record| self.screen_record(record));
+        for record in records {
+            match record.kind {
+                RecordKind::Traced(traced) => self.write_traced(record.pid, record.time, *traced)?,
+                _ => self.screen_record(record),
+            }
+        }
         self.taken_until = until;
         let may_reread =
             (self.census.is_none() && !self.is_in_process) || until - self.last_reread >= REREAD_INTERVAL_NS;
@@ -199,6 +207,18 @@ impl<W: Write> Recorder<W> {
                 self.writer.flush(self.micros(self.oldest_waiting().unwrap_or(until)))?;
             }
         }
+        Ok(())
+    }
+
+    fn write_traced(&mut self, pid: u32, time: u64, traced: Traced) -> io::Result<()> {
+        let (time_us, Some(process)) = (self.micros(time), self.processes.with_pid(pid)) else {
+            return Ok(());
+        };
+        let mut process = process.borrow_mut();
+        let mut rows = std::mem::take(&mut process.traced);
+        let thread_row = |tid, writer: &mut Writer<W>| process.thread_row(tid, &mut self.rows, writer).0;
+        self.tally.calls += rows.write(traced, (pid, time_us), &mut self.writer, thread_row)?;
+        process.traced = rows;
         Ok(())
     }
 
@@ -304,7 +324,7 @@ impl<W: Write> Recorder<W> {
                 self.account(true);
                 self.leaving.push((time, hold));
             }
-            (_, None) => {}
+            (_, None) | (RecordKind::Traced(_), _) => {}
             (RecordKind::Code(event), Some(process)) => process.borrow_mut().space.code_event(time, *event),
             (RecordKind::Pump, Some(process)) => {
                 let (ThreadId(thread), _) =

@@ -24,6 +24,7 @@ use crate::processes::{Processes, Shared};
 use crate::recorder::{Recorder, Tally};
 use crate::timeline::TimelineOptions;
 use crate::timeline::feed::EventFeed;
+use crate::tracing::TracingOptions;
 use crate::{notes, raw};
 
 /// An attach begins once the runtime has listed its code, so that the listing is not in the
@@ -49,6 +50,8 @@ pub struct Options {
     pub name_sources: NameSources,
     /// `None` records only time on a CPU.
     pub timeline: Option<TimelineOptions>,
+    /// Set to count calls in place of sampling.
+    pub tracing: Option<TracingOptions>,
 }
 
 /// Ends a recording from another thread.
@@ -111,6 +114,9 @@ fn period_ns(options: &Options) -> u64 {
 }
 
 fn start_backend(scope: &Scope, options: &Options) -> Result<Started, Error> {
+    if options.tracing.is_some() {
+        return backend::in_process::start(scope, 0, false, options.tracing.clone());
+    }
     let timeline = options
         .timeline
         .as_ref()
@@ -212,7 +218,9 @@ impl Plan {
         Info {
             recorder: concat!("clrscope ", env!("CARGO_PKG_VERSION")).to_owned(),
             backend: self.kind.to_string(),
-            frequency: self.options.frequency,
+            frequency: if self.options.tracing.is_some() { 0 } else { self.options.frequency },
+            counts_calls: self.options.tracing.is_some(),
+            counts_lines: self.options.tracing.as_ref().is_some_and(|tracing| tracing.counts_lines),
             start_unix_us: start_unix.as_micros() as u64,
             start_monotonic_ns: start,
             is_timeline: self.options.timeline.is_some(),
@@ -382,8 +390,10 @@ impl<W: Write> Inputs<'_, W> {
     async fn wind_down(&mut self) -> std::io::Result<()> {
         self.reader.stop();
         while let Some(batch) = self.reader.batches.recv().await {
-            // A timeline runs up to its last scan.
-            if self.recorder.processes.timeline.is_some() {
+            // A timeline runs up to its last scan, and tracing up to its last report.
+            if self.recorder.processes.timeline.is_some()
+                || batch.records.iter().any(|record| matches!(record.kind, raw::RecordKind::Traced(_)))
+            {
                 self.recorder.end = self.recorder.end.max(batch.until);
             }
             self.recorder.take_batch(batch)?;

@@ -46,6 +46,11 @@ pub trait Port {
 
     /// Opens a new connection.
     fn connect(&self) -> impl Future<Output = io::Result<Self::Stream>>;
+
+    /// Waits until a command may be sent. What it returns is held until the reply has come.
+    fn turn(&self) -> impl Future<Output = impl Sized> {
+        async {}
+    }
 }
 
 /// What a runtime says about itself. Its command line is left out, since it may hold secrets.
@@ -102,6 +107,7 @@ pub struct Session<S> {
 
 async fn call<P: Port>(port: &P, command: Command, payload: &[u8]) -> Result<(Vec<u8>, P::Stream), Error> {
     let size = u16::try_from(HEADER_LEN + payload.len()).map_err(|_| Error::TooLarge)?;
+    let _turn = port.turn().await;
     let mut stream = port.connect().await?;
     stream.write_all(&[MAGIC, &size.to_le_bytes()[..], &command, &[0, 0], payload].concat()).await?;
 

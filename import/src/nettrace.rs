@@ -76,7 +76,6 @@ pub fn convert(mut input: impl Read, name: &str) -> Result<Vec<u8>, Error> {
         .filter_map(|samples| Some(samples.first()?.0))
         .min()
         .ok_or(Error::NoSamples)?;
-    let to_ns = |ticks: u64| (ticks as f64 * 1e9 / parser.ticks_per_second() as f64) as u64;
 
     let mut writer = crate::start_snapshot("nettrace", name, true)?;
     writer.note(format!("{BIAS} Time in managed code counts as running, and all other time as waiting."));
@@ -112,9 +111,9 @@ pub fn convert(mut input: impl Read, name: &str) -> Result<Vec<u8>, Error> {
     for (id, (tid, samples)) in (0..).zip(threads) {
         writer.thread(Thread { id, process: 0, tid: tid as u32, name: String::new() });
         for (index, &(time, stack, is_managed)) in samples.iter().enumerate() {
-            let gap = samples.get(index + 1).map(|next| to_ns(next.0.saturating_sub(time)));
+            let gap = samples.get(index + 1).map(|next| next.0.saturating_sub(time));
             let (time_us, weight) = (
-                to_ns(time.saturating_sub(start)) / 1000,
+                time.saturating_sub(start) / 1000,
                 gap.filter(|&gap| gap <= MAX_INTERVAL_NS).unwrap_or(INTERVAL_NS),
             );
             let state = if is_managed { ThreadState::Running } else { ThreadState::Waiting };

@@ -4,6 +4,8 @@ use std::io::{self, Read};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::{Costs, Loaded};
+
 /// Changes with any message. A recorder refuses a library with another.
 pub const VERSION: u32 = 1;
 /// The most of one stack that is sent.
@@ -12,18 +14,12 @@ pub const MAX_STACK_BYTES: usize = 512 << 10;
 pub const GO: u8 = 1;
 /// Ends sampling.
 pub const STOP: u8 = 2;
+/// A [`Plan`](crate::Plan) follows.
+pub const PLAN: u8 = 3;
 /// In place of a system call: a thread of Windows waits for a file, pipe or device.
 pub const WINDOWS_IO: u32 = 0xFFF0;
 /// In place of a system call: it waits for a window's message.
 pub const WINDOWS_MESSAGE: u32 = 0xFFF1;
-
-macro_rules! plain {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
-        #[repr(C)]
-        $item
-    )*};
-}
 
 plain! {
     /// The library's first words.
@@ -43,7 +39,9 @@ plain! {
         /// The CPU time between two samples of a thread.
         pub period_ns: u64,
         /// Nonzero to report waits too.
-        pub is_timeline: u64,
+        pub is_timeline: u32,
+        /// Nonzero to count calls in place of sampling.
+        pub is_tracing: u32,
     }
 
     /// One look at one thread. Its stack follows.
@@ -101,7 +99,7 @@ pub enum Message<'a> {
     ThreadExit,
     /// The thread has a window, and took a message.
     Pump,
-    /// This many samples did not fit in its buffer.
+    /// This many samples or calls did not fit in its buffer.
     Lost(u64),
     /// This many threads could not be sampled.
     LostThreads(u64),
@@ -111,6 +109,18 @@ pub enum Message<'a> {
     ModuleUnload(u64),
     /// Code was made, or existed at the start.
     Method(Method),
+    /// A module that needs a [`Plan`](crate::Plan), and its path.
+    Loaded(Loaded, &'a str),
+    /// The method with this probe is not counted in full, for this reason.
+    Untraced(u64, &'a str),
+    /// The bytes of the [`Path`](crate::Path)s from this index on.
+    Paths(u64, &'a [u8]),
+    /// A thread has been in this path for this many more ticks than that has.
+    Busy([u64; 2]),
+    /// All paths have been sent, up to this time.
+    Counted(Costs),
+    /// For every reader of the profile.
+    Note(&'a str),
     /// All up to this time has been sent.
     Tick,
     /// Sampling has ended. A process that is exiting waits a moment for the channel to close.
@@ -137,6 +147,12 @@ impl<'a> Message<'a> {
             Self::Method(method) => (10, method.as_bytes(), &[]),
             Self::Tick => (11, &[], &[]),
             Self::End => (12, &[], &[]),
+            Self::Loaded(loaded, path) => (13, loaded.as_bytes(), path.as_bytes()),
+            Self::Untraced(probe, reason) => (14, probe.as_bytes(), reason.as_bytes()),
+            Self::Paths(first, paths) => (15, first.as_bytes(), paths),
+            Self::Busy(busy) => (16, busy.as_bytes(), &[]),
+            Self::Counted(costs) => (17, costs.as_bytes(), &[]),
+            Self::Note(note) => (18, &[], note.as_bytes()),
         };
         let head = Head { time, tid, kind, len: (fixed.len() + rest.len()) as u64 };
         [head.as_bytes(), fixed, rest].iter().for_each(|part| out.extend_from_slice(part));
@@ -158,6 +174,14 @@ impl<'a> Message<'a> {
             10 => Self::Method(Method::read_from_bytes(body).ok()?),
             11 => Self::Tick,
             12 => Self::End,
+            13 => Loaded::read_from_prefix(body)
+                .ok()
+                .and_then(|(loaded, path)| Some(Self::Loaded(loaded, text(path)?)))?,
+            14 => Self::Untraced(number()?.0, text(number()?.1)?),
+            15 => Self::Paths(number()?.0, number()?.1),
+            16 => Self::Busy(FromBytes::read_from_bytes(body).ok()?),
+            17 => Self::Counted(Costs::read_from_bytes(body).ok()?),
+            18 => Self::Note(text(body)?),
             _ => return None,
         })
     }
@@ -185,7 +209,7 @@ mod tests {
         fn messages_come_back_and_a_cut_one_is_an_error(time: u64, tid: u32, text: String, cut: prop::sample::Index) {
             let look = Look { ip: time, weight_ns: tid.into(), ..Look::default() };
             let method = Method { start: time, token: tid, ..Method::default() };
-            for message in [Message::Look(look, text.as_bytes()), Message::Module(time, &text), Message::Method(method), Message::Lost(time), Message::End] {
+            for message in [Message::Look(look, text.as_bytes()), Message::Module(time, &text), Message::Method(method), Message::Lost(time), Message::Untraced(time, &text), Message::Busy([time, 1]), Message::End] {
                 let (mut bytes, mut buffer) = (Vec::new(), Vec::new());
                 message.write(time, tid, &mut bytes);
                 prop_assert_eq!(Message::read(&mut &bytes[..], &mut buffer).unwrap(), (time, tid, message));

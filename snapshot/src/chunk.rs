@@ -3,6 +3,7 @@
 
 use prost::Message;
 
+use crate::calls::Untraced;
 use crate::events::{Coverage, Event};
 use crate::model::*;
 
@@ -42,6 +43,24 @@ pub struct Chunk {
     pub events: Vec<Event>,
     #[prost(message, repeated, tag = 17)]
     pub coverage: Vec<Coverage>,
+    #[prost(message, optional, tag = 18)]
+    pub calls: Option<CallColumns>,
+    #[prost(message, repeated, tag = 19)]
+    pub untraced: Vec<Untraced>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct CallColumns {
+    /// Each row's time minus that of the row before it in the chunk.
+    #[prost(sint64, repeated, tag = 1)]
+    pub time_step: Vec<i64>,
+    #[prost(uint32, repeated, tag = 2)]
+    pub thread: Vec<u32>,
+    /// Likewise.
+    #[prost(sint64, repeated, tag = 3)]
+    pub stack_step: Vec<i64>,
+    #[prost(uint64, repeated, tag = 4)]
+    pub count: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -178,4 +197,6 @@ pub struct ColumnCoders {
     pub stack_frame: FirstUse,
     pub sample_time: Steps,
     pub sample_stack: FirstUse,
+    pub call_time: Steps,
+    pub call_stack: Steps,
 }

@@ -19,10 +19,10 @@ pub struct Part {
 }
 
 impl Part {
-    /// Reads one.
+    /// Reads one that was sampled.
     pub fn read(input: impl Read) -> Result<Self, ReadError> {
         let (mut reader, mut records) = (Reader::new(input)?, Records::default());
-        while let Some(Records { samples, events }) = reader.next_records()? {
+        while let Some(Records { samples, events, .. }) = reader.next_records()? {
             records.samples.extend(samples);
             records.events.extend(events);
         }
@@ -224,7 +224,7 @@ impl Joined {
         add(&mut writer, tables.frames, |writer, row| _ = writer.distinct_frame(row))?;
         add(&mut writer, tables.stacks, |writer, row| _ = writer.stack(row.parent, row.frame))?;
         add(&mut writer, tables.texts, |writer, row| _ = writer.text(&row))?;
-        for Records { samples, events } in records {
+        for Records { samples, events, .. } in records {
             add(&mut writer, samples, Writer::sample)?;
             add(&mut writer, events, Writer::event)?;
         }

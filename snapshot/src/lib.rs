@@ -3,6 +3,7 @@
 //! A snapshot is written and read as a stream: neither side seeks, and neither holds the samples
 //! of more than one chunk. A file that was cut off opens up to its last whole chunk.
 
+mod calls;
 mod chunk;
 mod events;
 mod framing;
@@ -12,6 +13,7 @@ mod reader;
 mod tables;
 mod writer;
 
+pub use calls::{Calls, Untraced};
 pub use events::*;
 pub use framing::MAGIC;
 pub use join::{Joined, Part};

@@ -61,6 +61,12 @@ pub struct Info {
     /// The name of the machine, if all its processes or a cgroup were recorded.
     #[prost(string, tag = 9)]
     pub host: String,
+    /// Whether calls were counted, so that samples hold measured wall time.
+    #[prost(bool, tag = 10)]
+    pub counts_calls: bool,
+    /// Whether statements were counted too.
+    #[prost(bool, tag = 11)]
+    pub counts_lines: bool,
 }
 
 impl Info {
@@ -196,6 +202,24 @@ pub struct Function {
     /// The row in its assembly's MethodDef table, or 0.
     #[prost(uint32, tag = 5)]
     pub method_row: u32,
+}
+
+const FRAMEWORK: [&str; 10] = [
+    "System.",
+    "Microsoft.",
+    "Internal.",
+    "Interop.",
+    "Mono.",
+    "FSharp.Core.",
+    "netstandard.",
+    "Npgsql.",
+    "Newtonsoft.",
+    "<PrivateImplementationDetails>",
+];
+
+/// Whether a method or an assembly's file belongs, by its name, to the framework or its usual libraries.
+pub fn is_framework(name: &str) -> bool {
+    FRAMEWORK.iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// How a method was compiled.
@@ -359,6 +383,8 @@ pub enum Loss {
     ExitedUnread = 12,
     Unreadable = 13,
     SlowTarget = 14,
+    TooManyCalls = 15,
+    TooManyUntraced = 16,
 }
 
 impl Loss {
@@ -385,6 +411,8 @@ impl Loss {
             Self::ExitedUnread => "exited-unread",
             Self::Unreadable => "unreadable",
             Self::SlowTarget => "slow-target",
+            Self::TooManyCalls => "too-many-paths",
+            Self::TooManyUntraced => "too-many-untraced",
         }
     }
 
@@ -409,6 +437,10 @@ impl Loss {
             Self::Unreadable => {
                 "processes left out because they could not be inspected (see clrscope doctor)"
             }
+            Self::TooManyCalls => {
+                "calls not counted because there were too many call paths (narrow --include)"
+            }
+            Self::TooManyUntraced => "more methods that are not counted in full, and are not listed",
             Self::SlowTarget => {
                 "processes whose files or memory took too long to read, so some frames are unknown"
             }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::chunk::{Chunk, ColumnCoders, FrameColumns, SampleColumns};
+use crate::calls::{Calls, Untraced};
+use crate::chunk::{CallColumns, Chunk, ColumnCoders, FrameColumns, SampleColumns};
 use crate::events::{Accuracy, Coverage, Event, EventGroup, EventKind};
 use crate::model::*;
 
-/// The samples and events of a chunk, in no particular order.
+/// The samples, events and calls of a chunk, in no particular order.
 #[derive(Debug, Default)]
 #[allow(missing_docs, reason = "each is documented on its row type")]
 pub struct Records {
     pub samples: Vec<Sample>,
     pub events: Vec<Event>,
+    pub calls: Vec<Calls>,
 }
 
 /// Everything in a snapshot but its samples and events. Every row number in it is in range.
@@ -32,6 +34,7 @@ pub struct Tables {
     /// The texts of events.
     pub texts: Vec<String>,
     pub coverage: Vec<Coverage>,
+    pub untraced: Vec<Untraced>,
     pub losses: BTreeMap<Loss, u64>,
     /// What the recorder wants every reader to know, such as what it could not see.
     pub notes: Vec<String>,
@@ -122,7 +125,24 @@ impl Tables {
             self.coverage.push(coverage);
         }
         chunk.events.iter().try_for_each(|event| self.check(event))?;
-        Some(Records { samples: self.samples(&chunk.samples, &mut coders)?, events: chunk.events })
+        self.untraced.extend(chunk.untraced);
+        let calls = self.calls(&chunk.calls.unwrap_or_default(), &mut coders)?;
+        Some(Records { samples: self.samples(&chunk.samples, &mut coders)?, events: chunk.events, calls })
+    }
+
+    fn calls(&self, columns: &CallColumns, coders: &mut ColumnCoders) -> Option<Vec<Calls>> {
+        let calls = |(row, &count): (usize, &u64)| {
+            Some(Calls {
+                time_us: coders.call_time.decode(*columns.time_step.get(row)?),
+                thread: ThreadId(row_in(&self.threads, *columns.thread.get(row)?)?),
+                stack: StackId(row_in(
+                    &self.stacks,
+                    coders.call_stack.decode(*columns.stack_step.get(row)?),
+                )?),
+                count,
+            })
+        };
+        columns.count.iter().enumerate().map(calls).collect()
     }
 
     fn check(&self, event: &Event) -> Option<()> {

@@ -9,6 +9,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use zstd::stream::raw::CParameter;
 
+use crate::calls::{Calls, Untraced};
 use crate::chunk::{Chunk, ColumnCoders, LateName, LossCount};
 use crate::events::{Accuracy, Coverage, Event, EventGroup};
 use crate::framing::{ChunkHeader, MAGIC, VERSION, WINDOW_LOG};
@@ -23,6 +24,7 @@ const FULL_CHUNK_ROWS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 4096;
 const REMEMBERED_TEXTS: usize = 3500;
 const MAX_REMARKS: usize = 100;
+const MAX_UNTRACED: usize = 20_000;
 
 /// Gives equal rows one number. To keep memory flat it forgets everything at a limit, which
 /// costs only some repeated rows in the file.
@@ -70,6 +72,7 @@ pub struct Writer<W> {
     frame_count: u32,
     texts: Interner<String>,
     notes: Vec<String>,
+    untraced: usize,
     coverage: Vec<Coverage>,
     losses: BTreeMap<Loss, u64>,
 }
@@ -98,6 +101,7 @@ impl<W: Write> Writer<W> {
             frame_count: 0,
             texts: Interner::new(REMEMBERED_TEXTS),
             notes: Vec::new(),
+            untraced: 0,
             coverage: Vec::new(),
             losses: BTreeMap::new(),
         };
@@ -203,6 +207,25 @@ impl<W: Write> Writer<W> {
         self.chunk_start_us = self.chunk_start_us.min(sample.time_us);
     }
 
+    /// Adds a count of calls.
+    pub fn calls(&mut self, calls: Calls) {
+        let columns = self.chunk.calls.get_or_insert_default();
+        columns.time_step.push(self.coders.call_time.encode(calls.time_us));
+        columns.thread.push(calls.thread.0);
+        columns.stack_step.push(self.coders.call_stack.encode(calls.stack.0.into()));
+        columns.count.push(calls.count);
+    }
+
+    /// Adds a method that is not counted in full.
+    pub fn untraced(&mut self, mut untraced: Untraced) {
+        self.untraced += 1;
+        if self.untraced > MAX_UNTRACED {
+            return self.lost(Loss::TooManyUntraced, 1);
+        }
+        untraced.method.truncate(untraced.method.floor_char_boundary(MAX_NAME_BYTES / 8));
+        self.chunk.untraced.push(untraced);
+    }
+
     /// The row of a text for an event.
     pub fn text(&mut self, text: &str) -> u32 {
         let text = &text[..text.floor_char_boundary(MAX_NAME_BYTES)];
@@ -264,7 +287,8 @@ impl<W: Write> Writer<W> {
     pub fn is_full(&self) -> bool {
         let chunk = &self.chunk;
         let rows = chunk.samples.thread.len() + chunk.stacks.frame.len() + chunk.frames.offset.len();
-        rows + 4 * chunk.events.len() + self.chunk_name_bytes / 16 >= FULL_CHUNK_ROWS
+        let calls = chunk.calls.as_ref().map_or(0, |calls| calls.count.len());
+        rows + calls + 4 * chunk.events.len() + self.chunk_name_bytes / 16 >= FULL_CHUNK_ROWS
     }
 
     /// Writes what was added as one chunk that covers the recording up to `end_us`.

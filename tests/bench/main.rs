@@ -7,6 +7,7 @@ mod recorder;
 mod startup;
 mod time_taken;
 mod timeline;
+mod tracing;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -57,7 +58,8 @@ fn start_perf(mut command: Command) -> Child {
 }
 
 fn main() {
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 13] = [
+        ("in-process", time_taken::in_process),
         ("time-taken", time_taken::run),
         ("recorder", recorder::cpu_and_size),
         ("memory", recorder::memory),
@@ -65,6 +67,8 @@ fn main() {
         ("launch", startup::launch_delay),
         ("timeline", timeline::under_load),
         ("events", timeline::cost_of_events),
+        ("tracing", tracing::run),
+        ("chaining", tracing::chaining),
         ("agent", agent::run),
         ("report", reading::report),
         ("viewer", reading::viewer),

@@ -80,3 +80,21 @@ pub fn run() {
     verdict("clrscope / perf", added[2] / added[4].min(added[5]), 1.0);
     verdict("clrscope / EventPipe", added[2] / added[6], 0.1);
 }
+
+/// The kernel's tick sets our rate, and EventPipe is given the same.
+pub fn in_process() {
+    let snapshot =
+        CLRSCOPE.record(&Target::start(&mut scenario(10, "gaps")), 2000, &["--backend", "in-process"]);
+    let rate = snapshot.json(&[])["frequency"].as_f64().unwrap();
+    println!(
+        "Time taken from a busy thread at {rate} Hz, with 200 threads parked (median of {ROUNDS} rounds)"
+    );
+    let period_ms = (1e3 / rate).round().to_string();
+    let mut target = Target::start(scenario(10, "gaps").env("DOTNET_EventPipeThreadSamplingRate", period_ms));
+    let profilers: [Measure; 3] = [window, |target| under_clrscope(target, "in-process"), under_event_pipe];
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| profilers.map(|measure| measure(&mut target))).collect();
+    let [alone, ours, theirs] =
+        [0, 1, 2].map(|index| median(rounds.iter().map(|round| round[index]).collect()));
+    println!("  clrscope {:.3}%, EventPipe {:.3}%, each less {alone:.3}%", ours - alone, theirs - alone);
+    verdict("clrscope / EventPipe", (ours - alone) / (theirs - alone), 0.2);
+}

@@ -13,7 +13,7 @@ use crate::{CLRSCOPE, median, perf_record, start_perf, verdict};
 const ROUNDS: usize = 15;
 const SECONDS: u32 = 3;
 
-fn requests_per_second(service: &Target, seconds: u32) -> f64 {
+pub fn requests_per_second(service: &Target, seconds: u32) -> f64 {
     let mut wrk = Command::new("wrk");
     wrk.args(["-t1", "-c32", &format!("-d{seconds}s"), &format!("{}/ping", service.greeting)]);
     let report = stdout(wrk.output().unwrap());

@@ -9,9 +9,15 @@ use nix::sys::signal::Signal;
 use crate::*;
 
 /// Records a scenario, checks the total against the kernel's clock for the process, and returns the snapshot.
-fn record_and_check_total(clrscope: Clrscope, major: u32, name: &str, backend: &str) -> Snapshot {
+pub fn record_and_check_total(
+    clrscope: Clrscope,
+    major: u32,
+    name: &str,
+    options: &[&str],
+    backend: &str,
+) -> Snapshot {
     let target = Target::start(&mut unprivileged(&scenario(major, name)));
-    let recorder = clrscope.attach(target.pid(), &[]);
+    let recorder = clrscope.attach(target.pid(), options);
     let before = target.cpu_time();
     target.wait_for_cpu(Duration::from_secs(3));
     target.signal(Signal::SIGSTOP);
@@ -26,7 +32,7 @@ fn record_and_check_total(clrscope: Clrscope, major: u32, name: &str, backend: &
 
 fn check_split_beside_sleepers(clrscope: Clrscope, backend: &str) {
     on_each_runtime(|major| {
-        let snapshot = record_and_check_total(clrscope, major, "parked", backend);
+        let snapshot = record_and_check_total(clrscope, major, "parked", &[], backend);
         snapshot.assert_clean();
         snapshot.stacks(&[]).assert_has("Program.Main;Split.Round", 95.0);
         assert_split(&snapshot.stacks(&[]), 3.0);
@@ -47,13 +53,13 @@ fn perf_is_chosen_without_privilege_and_finds_the_same() {
 
 #[test]
 fn system_time_has_kernel_frames_under_its_managed_caller() {
-    let stacks = record_and_check_total(CLRSCOPE, 10, "syscalls", "ebpf").stacks(&[]);
+    let stacks = record_and_check_total(CLRSCOPE, 10, "syscalls", &[], "ebpf").stacks(&[]);
     stacks.assert_has("Split.SystemCalls;*;do_syscall_64 [kernel]", 10.0);
 }
 
 #[test]
 fn system_time_is_unattributed_without_kernel_access() {
-    let snapshot = record_and_check_total(CLRSCOPE.unprivileged(), 10, "syscalls", "perf");
+    let snapshot = record_and_check_total(CLRSCOPE.unprivileged(), 10, "syscalls", &[], "perf");
     snapshot.stacks(&[]).assert_has("[unattributed: system time]", 10.0);
     assert!(snapshot.output(&["report"]).contains("cannot see the kernel"));
 }
@@ -61,7 +67,8 @@ fn system_time_is_unattributed_without_kernel_access() {
 #[test]
 fn threads_that_come_and_go_are_counted_once_and_named() {
     for (clrscope, backend) in [(CLRSCOPE, "ebpf"), (CLRSCOPE.unprivileged(), "perf")] {
-        let stacks = record_and_check_total(clrscope, 8, "threads", backend).stacks(&["--thread", "Brief"]);
+        let stacks =
+            record_and_check_total(clrscope, 8, "threads", &[], backend).stacks(&["--thread", "Brief"]);
         assert!(stacks.total() > 2.7e6, "{backend}: {}", stacks.total());
         assert_split(&stacks, 3.0);
     }

@@ -136,7 +136,7 @@ fn ps_and_doctor_describe_a_process() {
         assert!(line.contains(version.to_str().unwrap()) && line.ends_with("Scenarios"), "{line}");
         let findings = stdout(CLRSCOPE.command(&["doctor", &pid]).output().unwrap());
         assert!(
-            findings.lines().count() == 7 && findings.lines().all(|line| line.starts_with("ok")),
+            findings.lines().count() == 10 && findings.lines().all(|line| line.starts_with("ok")),
             "{findings}"
         );
     });

@@ -7,6 +7,7 @@ mod deployments;
 mod endings;
 mod findings;
 mod host;
+mod in_process;
 mod interchange;
 mod launch;
 mod lines;
@@ -15,7 +16,9 @@ mod other_runtimes;
 mod real_programs;
 mod stacks;
 mod timeline;
+mod tracing;
 mod viewer;
+mod windows;
 
 use std::sync::LazyLock;
 

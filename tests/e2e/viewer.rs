@@ -7,6 +7,16 @@ use clrscope_testkit::{run, workspace};
 
 use crate::*;
 
+/// Runs one file of `viewer/test`, with these variables.
+pub fn run_in_node(file: &str, variables: &[(&str, &dyn AsRef<std::ffi::OsStr>)]) {
+    let mut node = Command::new("node");
+    node.args(["--test", &format!("test/{file}")]).current_dir(workspace().join("viewer"));
+    run(node
+        .env("CLRSCOPE", CLRSCOPE.program)
+        .envs(variables.iter().map(|(name, value)| (name, value.as_ref()))))
+    .unwrap();
+}
+
 #[test]
 fn the_main_flows_work_in_a_browser_and_other_tools_read_the_exports() {
     let mut tests = Command::new("npm");

@@ -6,9 +6,10 @@ use clrscope_testkit::agent::Agent;
 use clrscope_testkit::dotnet::RUNTIMES;
 use clrscope_testkit::programs::{self, scenario};
 use clrscope_testkit::recorder::Clrscope;
-use clrscope_testkit::run;
 use clrscope_testkit::sandbox::Sandbox;
 use clrscope_testkit::target::{Target, send};
+use clrscope_testkit::wine::Wine;
+use clrscope_testkit::{library, run};
 use nix::sys::signal::Signal;
 
 const CLRSCOPE: Clrscope = Clrscope { program: env!("CARGO_BIN_EXE_clrscope"), is_unprivileged: false };
@@ -95,4 +96,12 @@ fn the_agent_stays_flat_over_a_thousand_process_starts() {
     assert!(late[0] < 1.1 * early[0] && late[1] <= early[1] + 1.0 && late[2] == 0.0);
     println!("{} exited unread", agent.metric(r#"clrscope_lost_total{cause="exited-unread"}"#));
     agent.stop();
+}
+
+#[test]
+fn two_hundred_attaches_of_the_library_leave_nothing_behind() {
+    for major in [6, 10] {
+        library::cycle_recorders(CLRSCOPE, major, 200, &["--backend", "in-process"]);
+    }
+    library::cycle_recorders_under_wine(&Wine::start(), 200);
 }

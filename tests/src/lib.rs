@@ -4,11 +4,14 @@ pub mod agent;
 pub mod cross;
 pub mod dotnet;
 pub mod event_pipe;
+pub mod library;
+pub mod other_profiler;
 pub mod programs;
 pub mod recorder;
 pub mod report;
 pub mod sandbox;
 pub mod target;
+pub mod wine;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -48,7 +51,10 @@ pub fn cargo(arguments: &[&str]) -> Command {
 
 /// Makes an environment of conda-forge's packages.
 pub fn conda_install(prefix: &Path, packages: &[&str]) -> Result<()> {
-    run(Command::new("micromamba").args(["create", "--yes", "--channel", "conda-forge", "--prefix"]).arg(prefix).args(packages))
+    run(Command::new("micromamba")
+        .args(["create", "--yes", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .args(packages))
 }
 
 /// Where a program is on `PATH`.

@@ -46,8 +46,17 @@ pub fn debug_scenarios(folder: &Path) -> PathBuf {
 /// `Scenarios.dll`, built for the oldest runtime so that it runs on all.
 pub static SCENARIOS: LazyLock<PathBuf> = LazyLock::new(|| build("Scenarios", 6).unwrap());
 static WEB_SERVICE: LazyLock<PathBuf> = LazyLock::new(|| build("WebService", 10).unwrap());
-static TIMELINE: LazyLock<PathBuf> = LazyLock::new(|| build("Timeline", 6).unwrap());
+/// `Timeline.dll`, likewise.
+pub static TIMELINE: LazyLock<PathBuf> = LazyLock::new(|| build("Timeline", 6).unwrap());
 static REQUESTS: LazyLock<PathBuf> = LazyLock::new(|| build("Requests", 6).unwrap());
+
+/// `Calls.dll`, likewise.
+pub static CALLS: LazyLock<PathBuf> = LazyLock::new(|| build("Calls", 6).unwrap());
+
+/// The program whose calls are known.
+pub fn calls(major: u32) -> Command {
+    Part::Runtime(major).get().unwrap().exec(&CALLS)
+}
 
 /// The program whose steps [`Target::step`] runs.
 pub fn timeline(major: u32) -> Command {

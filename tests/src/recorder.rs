@@ -40,9 +40,18 @@ impl Clrscope {
         Self { is_unprivileged: true, ..self }
     }
 
+    /// Whether it is `clrscope.exe`.
+    pub fn is_for_windows(self) -> bool {
+        self.program.ends_with(".exe")
+    }
+
     /// A command with these arguments.
     pub fn command(self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(self.program);
+        let mut command = if self.is_for_windows() {
+            crate::wine::command(self.program)
+        } else {
+            Command::new(self.program)
+        };
         command.args(arguments).env_remove("SUDO_UID").env_remove("SUDO_GID");
         if self.is_unprivileged { crate::unprivileged(&command) } else { command }
     }
@@ -50,7 +59,9 @@ impl Clrscope {
     /// `clrscope record -o SNAPSHOT OPTIONS -- PROGRAM`
     pub fn launch_command(self, program: &Command, options: &[&str], snapshot: &Path) -> Command {
         let mut command = self.command(&["record", "-o"]);
-        command.arg(snapshot).args(options).arg("--").arg(program.get_program()).args(program.get_args());
+        command.arg(snapshot).args(options).arg("--");
+        // Under Wine already, a program needs no `wine` before it.
+        command.args((!self.is_for_windows()).then_some(program.get_program())).args(program.get_args());
         command.envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command
     }

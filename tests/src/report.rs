@@ -26,6 +26,11 @@ impl Snapshot {
         Self { clrscope, folder: tempfile::tempdir().unwrap(), name: "test.csnap".into() }
     }
 
+    /// A place for a folder of snapshots with this name.
+    pub fn for_folder(clrscope: Clrscope, name: &str) -> Self {
+        Self { name: name.into(), ..Self::new(clrscope) }
+    }
+
     /// The file.
     pub fn path(&self) -> PathBuf {
         self.folder.path().join(&self.name)

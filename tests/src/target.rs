@@ -30,7 +30,11 @@ impl Target {
     /// Starts it and waits for its `ready` line.
     pub fn start(command: &mut Command) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        command.envs(["TMPDIR", "SCRATCH"].map(|name| (name, folder.path())));
+        // Wine finds its server by TMPDIR.
+        if command.get_envs().all(|(name, _)| name != "WINEPREFIX") {
+            command.env("TMPDIR", folder.path());
+        }
+        command.env("SCRATCH", folder.path());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap());
         let mut target = Self { pid: child.id(), child, output, greeting: String::new(), folder };

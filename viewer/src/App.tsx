@@ -49,7 +49,7 @@ function View({ name, about }: { name: string; about: About }) {
 function startingPoint(about: About) {
   return {
     view: about.files.length > 1 ? "compare" : "overview",
-    measure: about.isTimeline ? "wall" : "cpu",
+    measure: about.isTimeline || about.countsCalls ? "wall" : "cpu",
     fold: about.hasUserCode ? "framework" : null,
   };
 }

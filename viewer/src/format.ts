@@ -11,6 +11,7 @@ export function amount(value: number, unit: Unit): string {
       [1e3, " s"],
       [1, " ms"],
       [1e-3, " µs"],
+      [1e-6, " ns"],
     ],
     bytes: [
       [1e9, " GB"],

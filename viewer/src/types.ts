@@ -12,6 +12,7 @@ export interface About {
   duration: number;
   backend: string;
   isTimeline: boolean;
+  countsCalls: boolean;
   hasUserCode: boolean;
   measures: Choice[];
   tables: Choice[];
@@ -32,6 +33,7 @@ export interface Overview {
     pool_threads: [number, number] | null;
     longest_queue: number | null;
   };
+  calls: number;
   samples: number;
   reachRoot: number;
   unknown: number;
@@ -58,6 +60,7 @@ export interface TreeNode extends Method {
   own: number;
   total: number;
   awaited: number;
+  calls: number;
   inlined: boolean;
   /** How many it has, which may be more than were sent. */
   callees: number;
@@ -65,7 +68,13 @@ export interface TreeNode extends Method {
 }
 
 export type Tree = { unit: Unit; total: number; nodes: TreeNode[] };
-export type HotSpot = Method & { own: number; total: number; awaited: number; unoptimised: number };
+export type HotSpot = Method & {
+  own: number;
+  total: number;
+  awaited: number;
+  calls: number;
+  unoptimised: number;
+};
 export type HotSpots = { unit: Unit; total: number; count: number; methods: HotSpot[] };
 export type Neighbour = Method & { total: number };
 
@@ -75,7 +84,7 @@ export interface Source {
   path: string | null;
   solution: string | null;
   problem: string | null;
-  lines: { number: number; own: number; total: number; code: string }[];
+  lines: { number: number; own: number; total: number; hits: number; code: string }[];
 }
 
 export interface MethodDetails {
@@ -158,5 +167,5 @@ export interface Comparison {
   unit: Unit;
   per: string;
   total: Change;
-  methods: { name: string; own: Change; total: Change }[];
+  methods: { name: string; own: Change; total: Change; calls: Change | null }[];
 }

@@ -36,7 +36,7 @@ enum Task {
     },
     /// Measure clrscope's cost beside perf's and EventPipe's
     Bench {
-        /// Run only these parts: time-taken, recorder, memory, attach, launch, timeline, events, agent, report, viewer
+        /// Run only these parts: time-taken, in-process, recorder, memory, attach, launch, timeline, events, tracing, chaining, agent, report, viewer
         parts: Vec<String>,
     },
 }
@@ -80,6 +80,17 @@ fn install_dotnet() -> Result<()> {
     parts.try_for_each(|part| part.get().map(drop))
 }
 
+fn lint() -> Result<()> {
+    const STRICTLY: [&str; 3] = ["--", "--deny", "warnings"];
+    packages::install(Need::Cross)?;
+    install_viewer_tools()?;
+    run(&mut npm(&["run", "lint"]))?;
+    run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    run(cargo(&["clippy", "--workspace", "--all-targets", "--test", "soak"]).args(STRICTLY))?;
+    let mut for_windows = cross::cargo_for(cross::WINDOWS, "clippy")?;
+    run(for_windows.args(["--package", "clrscope", "--package", "clrscope-profiler"]).args(STRICTLY))
+}
+
 fn build_for_others() -> Result<()> {
     packages::install(Need::Cross)?;
     eprintln!("Building for Windows and musl; the first time takes some minutes");
@@ -93,10 +104,15 @@ fn build_for_others() -> Result<()> {
 }
 
 fn test(full: bool, filter: Option<&str>) -> Result<()> {
-    packages::install(Need::Test)?;
+    [Need::Cross, Need::Test].into_iter().try_for_each(packages::install)?;
     install_dotnet()?;
     install_viewer_tools()?;
     run(cargo(&["test", "--workspace", "--lib", "--bins"]).args(filter))?;
+    // The tests would build these too, but as root.
+    cross::windows_program(false)?;
+    [cross::MUSL, cross::WINDOWS_32]
+        .iter()
+        .try_for_each(|target| cross::library(target, &cache("cross")).map(drop))?;
     run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter).args(ONE_AT_A_TIME))?;
     if full {
         run(cargo_as_root(&["test", "--release", "--test", "soak"]).args(filter).args(ONE_AT_A_TIME))?;
@@ -111,21 +127,7 @@ fn main() -> Result<()> {
         Task::Setup => Ok(()),
         Task::Demo { compare } => demo::run(compare),
         Task::Cross => build_for_others(),
-        Task::Lint => {
-            install_viewer_tools()?;
-            run(&mut npm(&["run", "lint"]))?;
-            run(&mut cargo(&["fmt", "--all", "--check"]))?;
-            run(&mut cargo(&[
-                "clippy",
-                "--workspace",
-                "--all-targets",
-                "--test",
-                "soak",
-                "--",
-                "--deny",
-                "warnings",
-            ]))
-        }
+        Task::Lint => lint(),
         Task::Test { full, filter } => test(full, filter.as_deref()),
         Task::Bench { parts } => {
             packages::install(Need::Bench)?;

@@ -79,7 +79,9 @@ impl Weights {
 
 /// The findings in a selection, the costliest first.
 pub fn findings(selection: &Selection, ui_thread: Option<&str>) -> Vec<Finding> {
-    if Measure::Cpu.unit_in(&selection.snapshot.tables) != Unit::Time {
+    if Measure::Cpu.unit_in(&selection.snapshot.tables) != Unit::Time
+        || selection.snapshot.tables.info.counts_calls
+    {
         return Vec::new();
     }
     let cpu = Weights::of_measure(selection, Measure::Cpu);

@@ -30,6 +30,7 @@ pub fn run(args: &args::Agent) -> Result<()> {
     let address = status::serve(args.listen, &status)?;
     let mut triggers = Triggers::start(args, signals, &store, &status)?;
     let options = Options {
+        tracing: None,
         backend: args.backend.kind(),
         frequency: args.frequency,
         duration: None,

@@ -1,5 +1,6 @@
 //! `clrscope record`
 
+mod options;
 mod progress;
 
 use std::fs::File;
@@ -10,12 +11,11 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 use clrscope_analysis::{CallTree, Detail, Filters, Measure, Profile, Selection, Snapshot, printable};
-use clrscope_collector::{self as collector, NameSources, Options, Recording, Stopper, TimelineOptions};
-use clrscope_snapshot::EventGroup;
+use clrscope_collector::{self as collector, Recording, Stopper, TimelineOptions, TracingOptions};
 use indicatif::DecimalBytes;
 use progress::ProgressLine;
 
-use crate::args::{Mode, NameSource, Record, View};
+use crate::args::{Record, View};
 use crate::output::{self, Output};
 use crate::{report, signals, view};
 
@@ -42,42 +42,6 @@ impl Write for Sink {
 
     fn flush(&mut self) -> io::Result<()> {
         self.output.publish()
-    }
-}
-
-fn timeline(args: &Record) -> Result<Option<TimelineOptions>> {
-    match (args.mode, args.events.is_empty()) {
-        (Some(Mode::Sampling), false) => {
-            bail!("only a timeline has events. Use --mode timeline, or leave out --events")
-        }
-        (Some(Mode::Sampling) | None, true) => return Ok(None),
-        _ => {}
-    }
-    let last_word = |group| args.events.iter().rfind(|change| change.0 == group).map(|change| change.1);
-    let groups = EventGroup::all().filter(|&group| last_word(group).unwrap_or(group.is_default())).collect();
-    Ok(Some(TimelineOptions { groups, keeps_sensitive: args.keep_sensitive }))
-}
-
-fn is_host(args: &Record) -> bool {
-    args.process.is_none() && args.command.is_empty()
-}
-
-fn options(args: &Record, timeline: Option<TimelineOptions>) -> Options {
-    // A host's processes get no session of ours unless their events are wanted anyway.
-    let has_events = timeline.as_ref().is_some_and(|timeline| timeline.runtime_groups().next().is_some());
-    let is_default = |source| source != NameSource::Events || !is_host(args) || has_events;
-    let allows =
-        |source| if args.names.is_empty() { is_default(source) } else { args.names.contains(&source) };
-    Options {
-        backend: args.backend.kind(),
-        timeline,
-        frequency: args.frequency,
-        duration: args.duration,
-        name_sources: NameSources {
-            events: allows(NameSource::Events),
-            memory: allows(NameSource::Memory),
-            perf_map: allows(NameSource::PerfMap),
-        },
     }
 }
 
@@ -108,11 +72,11 @@ fn launch_name(command: &[std::ffi::OsString]) -> String {
 }
 
 pub fn run(args: Record) -> Result<ExitCode> {
-    let timeline = timeline(&args)?;
+    let options = options::of(&args)?;
     let pid = args.process.as_deref().map(collector::find_process).transpose()?;
     let name = match pid {
         Some(pid) => collector::process_name(pid),
-        None if is_host(&args) => "host".to_owned(),
+        None if options::is_host(&args) => "host".to_owned(),
         None => launch_name(&args.command),
     };
     let path = args.output.clone().unwrap_or_else(|| default_path(&name));
@@ -138,8 +102,15 @@ pub fn run(args: Record) -> Result<ExitCode> {
     };
     let mut sink = Sink { copy: output.path.is_none().then(|| tempfile::tempfile().ok()).flatten(), output };
     let stopper = Stopper::default();
-    timeline.iter().flat_map(TimelineOptions::side_effects).for_each(|effect| say!("Note: {effect}."));
-    let (is_timeline, options) = (timeline.is_some(), options(&args, timeline));
+    options
+        .timeline
+        .iter()
+        .flat_map(TimelineOptions::side_effects)
+        .for_each(|effect| say!("Note: {effect}."));
+    if options.tracing.is_some() && pid.is_some() {
+        say!("Note: {}.", TracingOptions::SIDE_EFFECT);
+    }
+    let is_timeline = options.timeline.is_some();
 
     if args.command.is_empty() {
         signals::stop_on_signal(&stopper, None)?;
@@ -202,7 +173,7 @@ fn summarise(sink: Sink, is_timeline: bool, may_use_stdout: bool) -> Result<()> 
     let detail = if is_timeline && size <= MAX_DETAILED_BYTES { Detail::All } else { Detail::Totals };
     let snapshot = Snapshot::read(BufReader::new(&saved), detail, |_| {})?;
     let selection = Selection::new(&snapshot, &Filters::default()).map_err(anyhow::Error::msg)?;
-    let (profile, mut text) = (Profile::new(&selection, Measure::Cpu), Vec::new());
+    let (profile, mut text) = (Profile::new(&selection, Measure::default_in(&snapshot.tables)), Vec::new());
     report::write_summary(&mut text, &selection, &profile, false, None)?;
     report::write_top(&mut text, &selection, &profile, &CallTree::new(&profile), TOP_METHODS)?;
     say!("");

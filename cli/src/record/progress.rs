@@ -41,7 +41,9 @@ impl ProgressLine {
                 say!("Recording {} with {backend} {until}. Ctrl-C stops early.", printable(target));
             }
             Progress::Running { elapsed, ref tally } => {
-                let text = format!("{:.1} s, {} samples", elapsed.as_secs_f64(), HumanCount(tally.samples));
+                let (count, unit) =
+                    if tally.calls > 0 { (tally.calls, "calls") } else { (tally.samples, "samples") };
+                let text = format!("{:.1} s, {} {unit}", elapsed.as_secs_f64(), HumanCount(count));
                 match &self.spinner {
                     Some(spinner) => {
                         spinner.set_message(text);

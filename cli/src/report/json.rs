@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use clrscope_analysis::{
-    Activity, CallTree, FileTimes, Grouping, HotSpot, Named, Node, ProcessGroup, ProcessWeights, Profile,
-    Quality, Row, Selection, Snapshot, Subsystems, Summary, Table, ThreadKind, Times, Unit, Vitals, WallTime,
-    findings, freezes, hot_spots, wakers,
+    Activity, CallTree, FileTimes, Grouping, HotSpot, LineTime, Named, Node, ProcessGroup, ProcessWeights,
+    Profile, Quality, Row, Selection, Snapshot, Subsystems, Summary, Table, ThreadKind, Times, Unit, Vitals,
+    WallTime, findings, freezes, hot_spots, wakers,
 };
 use clrscope_snapshot::{Ending, Process, Tier};
 use serde_json::{Map, Value, json};
@@ -81,17 +81,26 @@ pub fn write(
     let Snapshot { tables, methods, .. } = profile.snapshot;
     let value = |weight| profile.unit.value(weight);
     let quality = Quality::of(profile);
+    let with_calls = |mut row: Value, calls: u64, total: u64| {
+        if tables.info.counts_calls {
+            row["calls"] = calls.into();
+            row["per_call"] =
+                (calls > 0 && profile.unit == Unit::Time).then(|| total as f64 / calls as f64 / 1e6).into();
+        }
+        row
+    };
     let method = |spot: &HotSpot| {
         let tiers: Map<_, _> =
             spot.tiers.iter().map(|(&tier, &ns)| (tier_name(tier).to_owned(), value(ns).into())).collect();
-        json!({
+        let row = json!({
             "name": methods[spot.method].name,
             "self": value(spot.own),
             "total": value(spot.total),
             "module": methods[spot.method].module.map(|module| &tables.modules[module as usize].name),
             "inlined": value(spot.inlined),
             "tiers": tiers,
-        })
+        });
+        with_calls(row, spot.calls, spot.total)
     };
     let process = |process: &Process| {
         json!({
@@ -131,6 +140,13 @@ pub fn write(
     if tables.info.is_timeline {
         report["timeline"] = timeline(selection, args.ui_thread.as_deref());
     }
+    if tables.info.counts_calls {
+        report["untraced"] = tables
+            .untraced
+            .iter()
+            .map(|row| json!({ "pid": row.pid, "name": row.method, "reason": row.reason }))
+            .collect();
+    }
     if let Some(table) = args.list {
         report["list"] =
             selection.events(table.kind()).map(|event| json!(Row::of(event, profile.snapshot))).collect();
@@ -138,7 +154,8 @@ pub fn write(
     if args.tree {
         let node = |node: &Node| {
             let (own, total) = (value(node.own), value(node.total));
-            json!({ "name": methods[node.method].name, "depth": node.depth, "self": own, "total": total, "inlined": node.is_inlined })
+            let row = json!({ "name": methods[node.method].name, "depth": node.depth, "self": own, "total": total, "inlined": node.is_inlined });
+            with_calls(row, node.calls, node.total)
         };
         report["tree"] =
             CallTree::shaped(profile, &args.folds.shape(true, args.input.filters.focus_in(profile.snapshot)))
@@ -149,10 +166,16 @@ pub fn write(
     }
     if let Some(files) = lines {
         let lines = files.iter().flat_map(|times| {
-            times.lines.iter().map(|(line, time)| {
-                let (file, line) = times.file.map(|file| (&file.path, line)).unzip();
+            times.lines.iter().map(|(&number, time)| {
+                let (file, line) = times.file.map(|file| (&file.path, number)).unzip();
                 let (own, total) = (value(time.own), value(time.total));
-                json!({ "name": methods[times.method].name, "file": file, "line": line, "self": own, "total": total })
+                let mut row = json!({ "name": methods[times.method].name, "file": file, "line": line, "self": own, "total": total });
+                if tables.info.counts_lines {
+                    let statements = times.statements.range((number, 0, 0)..=(number, u32::MAX, u32::MAX));
+                    let statement = |(place, time): (&(_, _, u32), &LineTime)| json!({ "il_offset": place.2, "hits": time.hits, "self": value(time.own), "total": value(time.total) });
+                    (row["hits"], row["statements"]) = (time.hits.into(), statements.map(statement).collect());
+                }
+                row
             })
         });
         report["lines"] = lines.collect();

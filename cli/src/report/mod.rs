@@ -1,11 +1,13 @@
 //! `clrscope report`
 
+mod calls;
 mod json;
 mod source;
 mod text;
 mod timeline;
 
 use anyhow::{Error, Result};
+pub use calls::untraced;
 use clrscope_analysis::{CallTree, Profile, Selection, Shape, Side, findings, group_of, require};
 pub use json::groups;
 pub use text::{write_summary, write_top};

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use clrscope_analysis::{FileTimes, Profile, line_times, printable};
+use clrscope_analysis::{FileTimes, Profile, Unit, line_times, printable};
 
 use crate::source_files;
 use crate::units::share;
@@ -17,6 +17,15 @@ pub fn lines_of<'a>(profile: &Profile<'a>, pattern: &str) -> Result<Vec<FileTime
         );
     };
     if files.iter().all(|times| times.file.is_none()) {
+        match &profile.snapshot.tables {
+            tables if tables.info.counts_lines => {
+                bail!("no lines were counted in '{pattern}'. {}", printable(&tables.notes.join(" ")))
+            }
+            tables if tables.info.counts_calls => {
+                bail!("tracing counts no lines. Record with --mode line-by-line")
+            }
+            _ => {}
+        }
         let method = &profile.snapshot.methods[heaviest.method];
         let module = method
             .module
@@ -37,7 +46,10 @@ pub fn write(
 ) -> io::Result<()> {
     let total = profile.total();
     let cell = |ns| if ns == 0 { String::new() } else { share(ns, total, profile.unit) };
-    for times @ FileTimes { method, file, lines } in files {
+    let hits = |text: String| {
+        if profile.snapshot.tables.info.counts_lines { format!("{text:>13}  ") } else { String::new() }
+    };
+    for times @ FileTimes { method, file, lines, .. } in files {
         let name = &profile.snapshot.methods[*method].name;
         let Some(file) = file else {
             writeln!(
@@ -52,14 +64,15 @@ pub fn write(
         if let Err(problem) = found {
             writeln!(out, "{problem}.")?;
         }
-        writeln!(out, "{:>16}  {:>16}  {:>5}", "Self", "Total", "Line")?;
+        writeln!(out, "{}{:>16}  {:>16}  {:>5}", hits("Hits".to_owned()), "Self", "Total", "Line")?;
         let mut previous = None;
         for (line, time, code) in source_files::excerpt(times, found.as_ref().map_or("", |found| &found.text))
         {
             if previous.replace(line).is_some_and(|previous| previous + 1 < line) && found.is_ok() {
-                writeln!(out, "{:>41}", "...")?;
+                writeln!(out, "{}{:>41}", hits(String::new()), "...")?;
             }
-            writeln!(out, "{:16}  {:16}  {line:5}  {code}", cell(time.own), cell(time.total))?;
+            let count = hits(if time.hits == 0 { String::new() } else { Unit::Count.text(time.hits) });
+            writeln!(out, "{count}{:16}  {:16}  {line:5}  {code}", cell(time.own), cell(time.total))?;
         }
     }
     Ok(())

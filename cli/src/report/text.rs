@@ -9,7 +9,7 @@ use clrscope_analysis::{
 use clrscope_snapshot::Accuracy;
 use indicatif::HumanCount;
 
-use super::timeline;
+use super::{calls, timeline};
 use crate::times::clock;
 use crate::units::{from_ms, percent, share, time};
 
@@ -23,6 +23,14 @@ pub fn write_heading(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()>
     if info.recorder.is_empty() {
         return writeln!(out, "{}: imported from {}", snapshot.subject(), printable(&info.backend));
     }
+    if info.counts_calls {
+        return writeln!(
+            out,
+            "{}: {duration} of {}",
+            snapshot.subject(),
+            if info.counts_lines { "line-by-line tracing" } else { "tracing" }
+        );
+    }
     let (mode, backend) = (if info.is_timeline { " timeline" } else { "" }, printable(&info.backend));
     let is_dated = !info.host.is_empty() || info.lead_in_us > 0;
     let from = if is_dated { format!(" from {}", clock(info.start_unix_us)) } else { String::new() };
@@ -34,22 +42,8 @@ pub fn write_heading(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()>
     )
 }
 
-pub fn write_summary(
-    out: &mut dyn Write,
-    selection: &Selection,
-    profile: &Profile,
-    is_filtered: bool,
-    ui_thread: Option<&str>,
-) -> io::Result<()> {
+fn write_total(out: &mut dyn Write, profile: &Profile, is_filtered: bool) -> io::Result<()> {
     let (tables, measure, quality) = (&profile.snapshot.tables, profile.measure, Quality::of(profile));
-    write_heading(out, profile.snapshot)?;
-    if tables.info.is_timeline {
-        timeline::write_wall_time(out, selection)?;
-        if profile.snapshot.detail == Detail::All {
-            timeline::write_events(out, selection, ui_thread)?;
-        }
-        writeln!(out)?;
-    }
     let qualifier = match measure.event_kind().and_then(|kind| accuracy_of(group_of(kind), tables)) {
         Some(Accuracy::LowerBound) => "at least ",
         Some(Accuracy::Estimate) => "an estimate of ",
@@ -62,9 +56,7 @@ pub fn write_summary(
     write!(out, "{}: {qualifier}{total} in {} {parts}", measure.title(), HumanCount(quality.samples))?;
     match tables.processes.iter().fold(0u64, |sum, process| sum.saturating_add(process.accounted_cpu_ns)) {
         _ if is_filtered => writeln!(out, " that pass the filters")?,
-        accounted
-            if measure == Measure::Cpu && !tables.info.recorder.is_empty() && tables.info.lead_in_us == 0 =>
-        {
+        accounted if measure == Measure::Cpu && accounted > 0 && tables.info.lead_in_us == 0 => {
             writeln!(out, " (the kernel counted {})", time(accounted))?
         }
         _ => writeln!(out)?,
@@ -73,6 +65,30 @@ pub fn write_summary(
         let [rooted, unknown] =
             [quality.reach_root, quality.with_unknown_frame].map(|count| percent(count, quality.samples));
         writeln!(out, "Stacks: {rooted:.2}% reach their thread's root, {unknown:.2}% hold an unknown frame")?;
+    }
+    Ok(())
+}
+
+pub fn write_summary(
+    out: &mut dyn Write,
+    selection: &Selection,
+    profile: &Profile,
+    is_filtered: bool,
+    ui_thread: Option<&str>,
+) -> io::Result<()> {
+    let (tables, measure) = (&profile.snapshot.tables, profile.measure);
+    write_heading(out, profile.snapshot)?;
+    if tables.info.is_timeline {
+        timeline::write_wall_time(out, selection)?;
+        if profile.snapshot.detail == Detail::All {
+            timeline::write_events(out, selection, ui_thread)?;
+        }
+        writeln!(out)?;
+    }
+    if tables.info.counts_calls {
+        calls::write_total(out, profile, is_filtered)?
+    } else {
+        write_total(out, profile, is_filtered)?
     }
     for (cause, &count) in &tables.losses {
         writeln!(out, "Lost: {} {}", HumanCount(count), cause.describe())?;
@@ -83,7 +99,7 @@ pub fn write_summary(
         let method = finding.method.as_ref().map(|method| format!(" in {method}")).unwrap_or_default();
         writeln!(out, "Finding: {}{method}, {}. {}", finding.title, from_ms(finding.cost), finding.evidence)?;
     }
-    if profile.stacks.is_empty() {
+    if profile.stacks.is_empty() && profile.calls.is_empty() {
         writeln!(
             out,
             "\n{}",
@@ -146,18 +162,22 @@ pub fn write_top(
 
 fn write_hot_spots(out: &mut dyn Write, profile: &Profile, tree: &CallTree, limit: usize) -> io::Result<()> {
     let (spots, total) = (hot_spots(profile, tree), profile.total());
-    let shown =
-        if limit == 0 { spots.len() } else { spots.iter().take(limit).filter(|spot| spot.own > 0).count() };
+    let shown = if limit == 0 {
+        spots.len()
+    } else {
+        spots.iter().take(limit).filter(|spot| spot.own + spot.calls > 0).count()
+    };
     if shown > 0 {
-        writeln!(out, "\n{:>16}  {:>16}  Method", "Self", "Total")?;
+        writeln!(out, "\n{:>16}  {:>16}  {}Method", "Self", "Total", calls::cells(profile, None))?;
     }
     spots[..shown].iter().try_for_each(|spot| {
         let name = &profile.snapshot.methods[spot.method].name;
         writeln!(
             out,
-            "{}  {}  {name}{}",
+            "{}  {}  {}{name}{}",
             share(spot.own, total, profile.unit),
             share(spot.total, total, profile.unit),
+            calls::cells(profile, Some((spot.calls, spot.total))),
             remark(spot)
         )
     })
@@ -171,7 +191,7 @@ pub fn write_tree(
 ) -> io::Result<()> {
     let total = profile.total();
     if !tree.nodes.is_empty() {
-        writeln!(out, "\n{:>16}  {:>16}  Method", "Total", "Self")?;
+        writeln!(out, "\n{:>16}  {:>16}  {}Method", "Total", "Self", calls::cells(profile, None))?;
     }
     for node in tree.nodes.iter().filter(|node| percent(node.total, total) >= min_percent) {
         let own = if node.own == 0 { String::new() } else { share(node.own, total, profile.unit) };
@@ -181,8 +201,9 @@ pub fn write_tree(
         let inlined = if node.is_inlined { "  (inlined)" } else { "" };
         writeln!(
             out,
-            "{}  {own:16}  {:indent$}{depth}{name}{inlined}",
+            "{}  {own:16}  {}{:indent$}{depth}{name}{inlined}",
             share(node.total, total, profile.unit),
+            calls::cells(profile, Some((node.calls, node.total))),
             ""
         )?;
     }

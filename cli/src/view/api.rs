@@ -45,7 +45,9 @@ fn about(query: &Query) -> Value {
             .then(|| "The file is cut short or damaged, so only its start is shown.".to_owned()),
     );
     warnings.extend(tables.notes.iter().map(|note| printable(note)));
+    warnings.extend(crate::report::untraced(tables));
     json!({
+        "countsCalls": tables.info.counts_calls,
         "files": Value::from_iter(query.viewed.snapshots.iter().map(|(name, _)| printable(name))),
         "subject": snapshot.subject(),
         "duration": tables.duration_us as f64 / 1e3,
@@ -78,7 +80,8 @@ fn overview(query: &Query) -> Result<Value> {
         "subsystems": Value::from_iter(weights.iter().map(|&(name, weight)| json!({ "name": name, "value": profile.unit.value(weight) }))),
         "groups": (profile.snapshot.tables.processes.len() > 1).then(|| crate::report::groups(selection, profile)),
         "vitals": Vitals::of(selection),
-        "samples": quality.samples,
+        "calls": profile.calls.iter().map(|calls| calls.weight).sum::<u64>(),
+        "samples": if profile.snapshot.tables.info.counts_calls { 0 } else { quality.samples },
         "reachRoot": percent(quality.reach_root, quality.samples),
         "unknown": percent(quality.with_unknown_frame, quality.samples),
     }))

@@ -49,6 +49,20 @@ impl Analysed {
         weights.iter().for_each(|&(name, weight)| row[name] = self.profile.unit.value(weight).into());
         row
     }
+
+    fn spot(&self, spot: &analysis::HotSpot) -> Value {
+        let mut row = self.row(
+            spot.method,
+            &[
+                ("own", spot.own),
+                ("total", spot.total),
+                ("awaited", spot.awaited),
+                ("unoptimised", spot.unoptimised()),
+            ],
+        );
+        row["calls"] = spot.calls.into();
+        row
+    }
 }
 
 pub fn analysed(query: &Query, side: usize) -> Result<Arc<Analysed>> {
@@ -114,6 +128,7 @@ pub fn tree(query: &Query) -> Result<Value> {
             tree.children(Some(index)).count().into(),
             json!(changes.as_ref().map(|changes| changes[index as usize])),
         );
+        row["calls"] = node.calls.into();
         nodes.push(row);
     }
     let unit = analysed.profile.unit;
@@ -139,20 +154,12 @@ pub fn hot_spots(query: &Query) -> Result<Value> {
     spots.retain(|spot| matches(&profile.snapshot.methods[spot.method].name));
     match query.text("sort") {
         Some("total") => spots.sort_by_key(|spot| std::cmp::Reverse(spot.total)),
+        Some("calls") => spots.sort_by_key(|spot| std::cmp::Reverse(spot.calls)),
         Some("awaited") => spots.sort_by_key(|spot| std::cmp::Reverse(spot.awaited)),
         _ => {}
     }
-    let rows = spots.iter().take(query.number("limit").unwrap_or(ROWS).min(ROWS)).map(|spot| {
-        analysed.row(
-            spot.method,
-            &[
-                ("own", spot.own),
-                ("total", spot.total),
-                ("awaited", spot.awaited),
-                ("unoptimised", spot.unoptimised()),
-            ],
-        )
-    });
+    let rows =
+        spots.iter().take(query.number("limit").unwrap_or(ROWS).min(ROWS)).map(|spot| analysed.spot(spot));
     Ok(
         json!({ "unit": profile.unit, "total": profile.unit.value(tree.total()), "count": spots.len(), "methods": Value::from_iter(rows) }),
     )
@@ -164,7 +171,7 @@ fn source(times: &FileTimes, analysed: &Analysed, query: &Query) -> Option<Value
     let lines = source_files::excerpt(times, found.as_ref().map_or("", |found| &found.text)).into_iter().map(
         |(number, time, code)| {
             let [own, total] = [time.own, time.total].map(|weight| analysed.profile.unit.value(weight));
-            json!({ "number": number, "own": own, "total": total, "code": code })
+            json!({ "number": number, "own": own, "total": total, "hits": time.hits, "code": code })
         },
     );
     let path = found.as_ref().ok().map(|found| &found.path);
@@ -195,7 +202,7 @@ pub fn method(query: &Query) -> Result<Value> {
     Ok(json!({
         "unit": profile.unit,
         "total": profile.unit.value(tree.total()),
-        "method": analysed.row(method, &[("own", spot.own), ("total", spot.total), ("awaited", spot.awaited), ("unoptimised", spot.unoptimised())]),
+        "method": analysed.spot(&analysis::HotSpot { method, ..spot }),
         "module": profile.snapshot.methods[method].module.map(|module| printable(&profile.snapshot.tables.modules[module as usize].name)),
         "callers": rows(callers),
         "callees": rows(callees),
@@ -208,7 +215,7 @@ pub fn compare(query: &Query) -> Result<Value> {
     with_comparison(query, |comparison, basis| {
         let changes = comparison.methods().into_iter().filter(|change| matches(change.name)).take(ROWS);
         let rows =
-            changes.map(|change| json!({ "name": change.name, "own": change.own, "total": change.total }));
+            changes.map(|change| json!({ "name": change.name, "own": change.own, "total": change.total, "calls": change.calls }));
         json!({ "unit": unit, "per": basis, "total": comparison.total(), "methods": Value::from_iter(rows) })
     })
 }

@@ -1,128 +1,190 @@
-//! What we ask of the runtime. All of it is in `ICorProfilerInfo3`, which .NET Framework 4.0 has.
+//! What we ask of the runtime. Sampling needs only `ICorProfilerInfo3`, which .NET Framework 4.0 has.
 
-use std::ffi::c_void;
-use std::ptr::null_mut;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use profiler_link::variables;
+use profiler_link::{Loaded, variables};
 
 use super::interfaces::Info;
-use super::{Guid, HResult};
+use super::object::{Foreign, out};
+use super::{HResult, NO_INTERFACE, masks};
+use crate::lock;
 
-pub const MONITOR_MODULES: u32 = 0x4;
-pub const MONITOR_JIT: u32 = 0x20;
-pub const MONITOR_THREADS: u32 = 0x200;
 const DESKTOP_RUNTIME: u32 = 1;
-const QUERY: usize = 0;
-const RELEASE: usize = 2;
+const FRAMEWORK_VERSIONS: usize = 8;
 const ENUMERATOR_NEXT: usize = 7;
 const MAX_PATH_UNITS: usize = 4096;
-
-/// Calls the function in a slot of a COM object, with arguments of the given types.
-macro_rules! call {
-    ($object:expr, $slot:expr $(, $argument:expr => $type:ty)*) => {{
-        let object: *const c_void = $object;
-        let function = *(*object.cast::<*const *const ()>()).add($slot);
-        std::mem::transmute::<*const (), extern "system" fn(*const c_void $(, $type)*) -> HResult>(function)(object $(, $argument)*)
-    }};
-}
+const DYNAMIC_OR_COLLECTIBLE: u32 = 0x4 | 0x8;
 
 pub fn is_told_to_be_framework() -> bool {
     std::env::var(variables::INTERFACES).is_ok_and(|value| value.eq_ignore_ascii_case("framework"))
 }
 
-/// It must not be used once a detach has been granted. An id must be one that the runtime has not freed.
-pub struct Runtime(*const c_void);
+/// A method, whatever its type arguments.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MethodKey {
+    pub module: usize,
+    pub token: u32,
+}
 
-// SAFETY: the runtime's profiling interface may be called from any thread.
-unsafe impl Send for Runtime {}
-// SAFETY: likewise.
-unsafe impl Sync for Runtime {}
+impl MethodKey {
+    pub fn new(module: usize, token: usize) -> Self {
+        Self { module, token: token as u32 }
+    }
+}
+
+/// It must not be used once a detach has been granted. An id must be one that the runtime has not freed.
+pub struct Runtime {
+    pub info: Foreign,
+    /// How many versions of the interface it has.
+    pub versions: usize,
+    /// Ours, then that of each chained profiler.
+    masks: Mutex<Vec<u64>>,
+    has_started: AtomicBool,
+}
 
 impl Runtime {
     /// # Safety
     /// `unknown` must be the runtime's `ICorProfilerInfo`.
-    pub unsafe fn new(unknown: *const c_void) -> Option<Self> {
-        let mut info = std::ptr::null();
+    pub unsafe fn new(unknown: Foreign) -> Option<Self> {
+        let ids = if is_told_to_be_framework() { &Info::IDS[..FRAMEWORK_VERSIONS] } else { Info::IDS };
         // SAFETY: the caller's promise.
-        (unsafe { call!(unknown, QUERY, &Guid::new(Info::IDS[2]) => &Guid, &mut info => &mut *const c_void) }
-            >= 0)
-            .then_some(Self(info))
+        let (info, versions) = unsafe { unknown.newest(ids) }?;
+        Some(Self { info, versions, masks: Mutex::default(), has_started: false.into() })
+            .filter(|runtime| runtime.has(Info::EnumModules))
+    }
+
+    pub fn has(&self, method: Info) -> bool {
+        method.version() <= self.versions
+    }
+
+    /// # Safety
+    /// The arguments must be those of the method.
+    pub unsafe fn call(&self, method: Info, arguments: &[usize]) -> HResult {
+        // SAFETY: the caller's promise, and the runtime has the method.
+        if self.has(method) { unsafe { self.info.call(method.slot(), arguments) } } else { NO_INTERFACE }
+    }
+
+    /// Until then there is nothing to list, and no list to walk.
+    pub fn mark_started(&self) {
+        self.has_started.store(true, Ordering::Release);
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Ordering::Acquire)
     }
 
     pub fn is_framework(&self) -> bool {
-        let mut kind = 0;
+        let mut kind = 0u32;
         // SAFETY: all results but the kind may be left out.
-        unsafe {
-            call!(self.0, Info::GetRuntimeInformation.slot(), 0 => usize, &mut kind => &mut u32,
-                0 => usize, 0 => usize, 0 => usize, 0 => usize, 0 => u32, 0 => usize, 0 => usize)
-        };
+        unsafe { self.call(Info::GetRuntimeInformation, &[0, out(&mut kind), 0, 0, 0, 0, 0, 0, 0]) };
         kind == DESKTOP_RUNTIME || is_told_to_be_framework()
     }
 
-    pub fn monitor(&self, mask: u32) -> Option<()> {
-        // SAFETY: it takes a mask.
-        (unsafe { call!(self.0, Info::SetEventMask.slot(), mask => u32) } >= 0).then_some(())
+    /// Replaces the events that one profiler wants. The runtime gets what any of them wants.
+    pub fn set_mask(&self, owner: usize, mask: u64) -> HResult {
+        let mut masks = lock(&self.masks);
+        let len = masks.len().max(owner + 1);
+        masks.resize(len, 0);
+        let before = std::mem::replace(&mut masks[owner], mask);
+        let union = masks.iter().fold(0, |union, mask| union | mask);
+        let halves = [union as u32, (union >> 32) as u32].map(|half| half as usize);
+        // SAFETY: they take masks.
+        let result = unsafe {
+            if self.has(Info::SetEventMask2) {
+                self.call(Info::SetEventMask2, &halves)
+            } else {
+                self.call(Info::SetEventMask, &halves[..1])
+            }
+        };
+        masks[owner] = if result >= 0 { mask } else { before };
+        result
+    }
+
+    /// Sets the events that we want for a recording, besides those that we always do.
+    pub fn monitor(&self, mask: u64) -> Option<()> {
+        let lasting = lock(&self.masks).first().map_or(0, |own| own & masks::REJIT);
+        (self.set_mask(0, mask | lasting | masks::THREADS) >= 0).then_some(())
     }
 
     pub fn request_detach(&self) -> bool {
-        let callbacks_end_within_ms = 1;
+        // The runtime waits at least this long anyway, and 5 s if it finds that twice our figure has passed.
+        let callbacks_end_within_ms = 300;
         // SAFETY: it takes a number of milliseconds.
-        unsafe { call!(self.0, Info::RequestProfilerDetach.slot(), callbacks_end_within_ms => u32) >= 0 }
+        unsafe { self.call(Info::RequestProfilerDetach, &[callbacks_end_within_ms]) >= 0 }
     }
 
-    /// The first word of each item of an enumerator, whose items are at most two words.
-    fn list(&self, method: Info) -> Vec<usize> {
-        let (mut items, mut enumerator, mut item, mut count) = (Vec::new(), std::ptr::null(), [0usize; 2], 0);
-        // SAFETY: the method gives an enumerator, which is asked for one item at a time and then released.
+    /// The items of an enumerator, each of at most two words.
+    ///
+    /// # Safety
+    /// The method must take these arguments, and then give an enumerator.
+    pub unsafe fn list(&self, method: Info, arguments: &[usize]) -> Vec<[usize; 2]> {
+        let (mut items, mut enumerator, mut item, mut count) = (Vec::new(), Foreign::NULL, [0usize; 2], 0u32);
+        // SAFETY: the caller's promise. It is asked for one item at a time, and then released.
         unsafe {
-            if call!(self.0, method.slot(), &mut enumerator => &mut *const c_void) >= 0 {
-                while call!(enumerator, ENUMERATOR_NEXT, 1 => u32, &mut item => &mut [usize; 2], &mut count => &mut u32)
-                    >= 0
+            if self.call(method, &[arguments, &[out(&mut enumerator)]].concat()) >= 0
+                && enumerator != Foreign::NULL
+            {
+                while enumerator.call(ENUMERATOR_NEXT, &[1, out(&mut item), out(&mut count)]) >= 0
                     && count == 1
                 {
-                    items.push(item[0]);
+                    items.push(item);
                 }
-                call!(enumerator, RELEASE);
+                enumerator.release();
             }
         }
         items
     }
 
+    /// The ids that a method with no other argument lists, once there are any.
+    fn ids(&self, method: Info) -> Vec<usize> {
+        // SAFETY: it is only given such methods.
+        let items = if self.has_started() { unsafe { self.list(method, &[]) } } else { Vec::new() };
+        items.into_iter().map(|[id, _]| id).collect()
+    }
+
     pub fn modules(&self) -> Vec<usize> {
-        self.list(Info::EnumModules)
+        self.ids(Info::EnumModules)
     }
 
     pub fn compiled_functions(&self) -> Vec<usize> {
-        self.list(Info::EnumJITedFunctions)
+        self.ids(Info::EnumJITedFunctions)
     }
 
-    pub fn module_path(&self, module: usize) -> Option<String> {
-        let (mut path, mut len) = (vec![0u16; MAX_PATH_UNITS], 0);
+    pub fn threads(&self) -> Vec<usize> {
+        self.ids(Info::EnumThreads)
+    }
+
+    /// With its path, or its name if it has no file.
+    pub fn module(&self, module: usize) -> Option<(Loaded, String)> {
+        let (mut path, mut len, mut base, mut flags) = (vec![0u16; MAX_PATH_UNITS], 0u32, 0usize, 0u32);
+        let arguments =
+            [module, out(&mut base), MAX_PATH_UNITS, out(&mut len), out(&mut path[..]), 0, out(&mut flags)];
         // SAFETY: the buffer has the size that is passed.
-        let result = unsafe {
-            call!(self.0, Info::GetModuleInfo.slot(), module => usize, 0 => usize,
-                MAX_PATH_UNITS as u32 => u32, &mut len => &mut u32, path.as_mut_ptr() => *mut u16, 0 => usize)
+        (unsafe { self.call(Info::GetModuleInfo2, &arguments) } >= 0).then_some(())?;
+        let loaded = Loaded {
+            id: module as u64,
+            base: base as u64,
+            is_fixed: (flags & DYNAMIC_OR_COLLECTIBLE).into(),
         };
-        Some(String::from_utf16_lossy(path.get(..len.checked_sub(1)? as usize)?)).filter(|_| result >= 0)
+        Some((loaded, String::from_utf16_lossy(path.get(..len.saturating_sub(1) as usize)?)))
     }
 
-    /// A function's module and token.
-    pub fn definition(&self, function: usize) -> Option<(usize, u32)> {
-        let (mut module, mut token) = (0, 0);
+    pub fn definition(&self, function: usize) -> Option<MethodKey> {
+        let mut key = MethodKey::new(0, 0);
         // SAFETY: the class may be left out.
         let result = unsafe {
-            call!(self.0, Info::GetFunctionInfo.slot(), function => usize, null_mut() => *mut usize, &mut module => &mut usize, &mut token => &mut u32)
+            self.call(Info::GetFunctionInfo, &[function, 0, out(&mut key.module), out(&mut key.token)])
         };
-        (result >= 0).then_some((module, token))
+        (result >= 0).then_some(key)
     }
 
     /// The address and size of a function's code. The JIT never splits it.
     pub fn code(&self, function: usize) -> Option<[usize; 2]> {
-        let (mut range, mut count) = ([0; 2], 0);
+        let (mut range, mut count) = ([0usize; 2], 0u32);
         // SAFETY: there is room for the one range that is asked for.
-        let result = unsafe {
-            call!(self.0, Info::GetCodeInfo2.slot(), function => usize, 1 => u32, &mut count => &mut u32, &mut range => &mut [usize; 2])
-        };
+        let result =
+            unsafe { self.call(Info::GetCodeInfo2, &[function, 1, out(&mut count), out(&mut range)]) };
         (result >= 0 && range[0] != 0).then_some(range)
     }
 }

@@ -2,22 +2,45 @@
 //!
 //! A method is listed with the number of its arguments, none of which is larger than a pointer.
 
+use super::object::{Function, Object, Receiver};
+
 macro_rules! interfaces {
     ($family:ident: $($id:literal { $($method:ident($arguments:literal))* })*) => {
         #[derive(Clone, Copy, PartialEq, Eq)]
-        #[allow(dead_code, reason = "every method takes its place in the table")]
         pub enum $family { $($($method,)*)* }
 
-        #[allow(dead_code, reason = "a caller needs less of it than an implementer")]
         impl $family {
             /// Of each version, from the first.
             pub const IDS: &[u128] = &[$($id),*];
-            /// Of each method.
-            pub const ARGUMENTS: &[usize] = &[$($($arguments,)*)*];
+            const ALL: &[Self] = &[$($(Self::$method,)*)*];
 
             /// Its place in the table of functions, after those of `IUnknown`.
             pub const fn slot(self) -> usize {
                 self as usize + 3
+            }
+
+            /// The first that has it, counting from 1.
+            #[inline(always)]
+            pub fn version(self) -> usize {
+                let lasts = [$(*[$(Self::$method as usize),*].last().unwrap_or(&0)),*];
+                1 + lasts.iter().filter(|&&last| last < self as usize).count()
+            }
+
+            /// The table of an object of ours that has every version.
+            pub const fn functions<R: Receiver>() -> [Function; 3 + Self::ALL.len()] {
+                [
+                    Function(Object::<R>::query as _),
+                    Function(Object::<R>::add_reference as _),
+                    Function(Object::<R>::release as _),
+                    $($(Object::<R>::entry::<{ $family::$method as usize }>($arguments),)*)*
+                ]
+            }
+        }
+
+        impl From<usize> for $family {
+            #[inline(always)]
+            fn from(index: usize) -> Self {
+                Self::ALL[index]
             }
         }
     };
@@ -145,5 +168,8 @@ interfaces! {
     }
     0xF460E352_D76D_4FE9_835F_F6AF9D6E862D { // Info14
         EnumerateNonGCObjects(1) GetNonGCHeapBounds(3) EventPipeCreateProvider2(3)
+    }
+    0xB446462D_BD22_41DD_872D_DC714C49EB56 { // Info15
+        EnumerateGCHeapObjects(2)
     }
 }

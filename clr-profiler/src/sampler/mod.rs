@@ -7,4 +7,4 @@
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
-pub use system::{Sampler, thread_ended, thread_started, with_signals_blocked};
+pub use system::{Sampler, own_thread, thread_ended, thread_started, with_signals_blocked};

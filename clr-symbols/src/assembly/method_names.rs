@@ -45,7 +45,8 @@ impl Metadata {
         Some((path.into_csharp(), declared.and_then(|method| self.parameters(method)).unwrap_or_default()))
     }
 
-    fn owner(&self, method: u32) -> Option<u32> {
+    /// The row of its type.
+    pub fn owner(&self, method: u32) -> Option<u32> {
         let position = match self.rows(Table::METHOD_PTR) {
             0 => method,
             _ => *self.rows_with(Table::METHOD_PTR, 0, method).first()?,

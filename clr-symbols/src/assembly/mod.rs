@@ -4,6 +4,7 @@
 //! libraries for these formats want whole files in memory, which would dwarf the rest of the recorder.
 
 pub(crate) mod bundle;
+mod loaded;
 mod metadata;
 mod method_names;
 mod native_format;
@@ -16,8 +17,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use clrscope_snapshot::{FunctionKind, Module, Tier};
+pub use loaded::{LoadedAssembly, Traceable};
 use metadata::{Metadata, Table};
-pub use pdb::Pdb;
+pub use pdb::{Pdb, Statement};
 use pe::PeImage;
 use ready_to_run::ReadyToRun;
 use rustc_hash::FxHashMap;
@@ -36,7 +38,7 @@ pub struct Assembly {
     /// A composite ReadyToRun image has none.
     metadata: Option<Metadata>,
     module: Rc<Module>,
-    /// Where its PDB would be, in the target's file system.
+    /// Where its PDB would be, in the target's file system, or only its name if the assembly has no file.
     pdb_path: Option<PathBuf>,
     pdb: OnceCell<Option<Pdb>>,
     is_debug_build: OnceCell<bool>,
@@ -83,7 +85,7 @@ impl Assembly {
             image,
             metadata,
             module: Rc::new(Module { name, build_id }),
-            pdb_path: path.zip(pdb_name).map(|(path, name)| path.with_file_name(name)),
+            pdb_path: pdb_name.map(|name| path.map_or(name.into(), |path| path.with_file_name(name))),
             pdb: OnceCell::new(),
             is_debug_build: OnceCell::new(),
             ready_to_run: OnceCell::new(),
@@ -145,7 +147,8 @@ impl Assembly {
                 .debug_entries(EMBEDDED_PDB)
                 .find_map(|(data, _, size)| Pdb::embedded(&data, size, id))
         };
-        let beside = || Pdb::parse(target.open(self.pdb_path.as_ref()?)?.bytes, id);
+        let beside =
+            || Pdb::parse(target.open(self.pdb_path.as_ref().filter(|path| path.is_absolute())?)?.bytes, id);
         self.pdb.get_or_init(|| embedded().or_else(beside)).as_ref()
     }
 

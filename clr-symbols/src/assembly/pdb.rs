@@ -14,6 +14,14 @@ const MAX_EMBEDDED_BYTES: usize = 64 << 20;
 const MAX_INFLATION: usize = 20;
 const MAX_PATH_BYTES: usize = 4096;
 
+/// Where a statement begins.
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Statement {
+    pub il_offset: u32,
+    pub file: Rc<SourceFile>,
+    pub line: u32,
+}
+
 /// A portable PDB.
 pub struct Pdb {
     metadata: Metadata,
@@ -44,6 +52,13 @@ impl Pdb {
 
     /// The statement at an IL offset. Code that the compiler hid counts toward the statement before it.
     pub fn line(&self, method_row: u32, il_offset: u32) -> Option<(Rc<SourceFile>, u32)> {
+        let mut statements = self.statements(method_row)?;
+        statements.truncate(statements.partition_point(|statement| statement.il_offset <= il_offset).max(1));
+        statements.pop().map(|statement| (statement.file, statement.line))
+    }
+
+    /// In order, without those that the compiler hid.
+    pub fn statements(&self, method_row: u32) -> Option<Vec<Statement>> {
         let points = self.metadata.blob(Table::METHOD_DEBUG_INFORMATION, method_row, 1)?;
         let mut points = &points[..];
         let _local_signature = compressed(&mut points)?;
@@ -51,30 +66,31 @@ impl Pdb {
             0 => compressed(&mut points)?,
             document => document,
         };
-        let (mut offset, mut found) = (None::<u32>, None::<(u32, u32)>);
+        let (mut offset, mut statements) = (None::<u32>, Vec::<Statement>::new());
         while !points.is_empty() {
             let step = compressed(&mut points)?;
             if step == 0 && offset.is_some() {
                 document = compressed(&mut points)?;
                 continue;
             }
-            if *offset.insert(offset.unwrap_or(0).checked_add(step)?) > il_offset && found.is_some() {
-                break;
-            }
+            let il_offset = *offset.insert(offset.unwrap_or(0).checked_add(step)?);
             let is_hidden = (compressed(&mut points)?, compressed(&mut points)?) == (0, 0);
             if !is_hidden {
-                let line = match found {
+                let line = match statements.last() {
                     None => compressed(&mut points)?,
-                    Some((_, previous)) => previous.checked_add_signed(compressed_signed(&mut points)?)?,
+                    Some(previous) => previous.line.checked_add_signed(compressed_signed(&mut points)?)?,
                 };
                 let _column = compressed(&mut points)?;
-                found = Some((document, line));
+                let file = self
+                    .documents
+                    .borrow_mut()
+                    .entry(document)
+                    .or_insert_with(|| self.document(document))
+                    .clone()?;
+                statements.push(Statement { il_offset, file, line });
             }
         }
-        let (document, line) = found?;
-        let file =
-            self.documents.borrow_mut().entry(document).or_insert_with(|| self.document(document)).clone();
-        Some((file?, line))
+        Some(statements)
     }
 
     fn document(&self, row: u32) -> Option<Rc<SourceFile>> {

@@ -92,6 +92,10 @@ impl PeImage {
         self.at(self.at(self.clr.rva)?.u32(8)?)
     }
 
+    pub fn metadata_bytes(&self) -> Option<Vec<u8>> {
+        self.metadata()?.exactly(0, self.at(self.clr.rva)?.u32(12)?.into())
+    }
+
     pub fn ready_to_run_header(&self) -> Option<Source> {
         self.at(self.at(self.clr.rva)?.u32(64)?).filter(|header| header.array(0) == Some(*b"RTR\0"))
     }

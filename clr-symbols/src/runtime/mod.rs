@@ -145,6 +145,8 @@ impl CoreClr {
             debug_info: memory.u64(header)?,
             functions: table
                 .iter()
+                // On Windows the JIT may reserve more entries than it fills in.
+                .filter(|entry| entry.end > entry.begin)
                 .map(|entry| (at(entry.begin)..at(entry.end), at(entry.unwind_record)))
                 .collect(),
         })

@@ -48,6 +48,7 @@ pub enum Scope {
     Host(Option<crate::host::cgroups::Cgroup>),
 }
 
+#[cfg(unix)]
 impl Scope {
     pub fn pid(&self) -> Option<u32> {
         if let Self::Process(pid) = self { Some(*pid) } else { None }
@@ -117,7 +118,7 @@ pub fn start(
     period_ns: u64,
     timeline: Option<Timeline>,
 ) -> Result<Started, Error> {
-    let in_process = || in_process::start(scope, period_ns, timeline.is_some());
+    let in_process = || in_process::start(scope, period_ns, timeline.is_some(), None);
     match wanted {
         Some(BackendKind::InProcess) => in_process(),
         #[cfg(unix)]

@@ -42,6 +42,13 @@ pub struct Membership {
     pub unit: String,
 }
 
+impl target::ProcTarget {
+    /// A setting of the runtime, under either of its prefixes.
+    pub fn runtime_setting(&self, name: &str) -> Option<std::path::PathBuf> {
+        ["DOTNET_", "COMPlus_"].iter().find_map(|prefix| self.variable(&format!("{prefix}{name}")))
+    }
+}
+
 /// The entry assembly where a shared host runs one, and otherwise the program. Never another argument.
 fn process_name(program: String, arguments: impl FnOnce() -> Vec<String>) -> String {
     let arguments = if program == "dotnet" || program.starts_with("mono") { arguments() } else { Vec::new() };

@@ -20,7 +20,7 @@ pub struct Blocks {
     last_sequence: FxHashMap<u64, u32>,
     pub dropped_events: u64,
     pub sorted_until: u64,
-    pub ticks_per_second: u64,
+    ticks_per_second: u64,
 }
 
 /// A compressed header holds only the fields that differ from the event before it.
@@ -92,6 +92,10 @@ impl Blocks {
                 let (start, end) = self.stacks.get(&header.stack).copied().unwrap_or_default();
                 let (kind, stack) = (self.kinds.get(&header.kind)?, &self.stack_words[start..end]);
                 let &EventHeader { time, thread, activity, .. } = header;
+                let time = match self.ticks_per_second {
+                    0 | 1_000_000_000 => time,
+                    rate => (u128::from(time) * 1_000_000_000 / u128::from(rate)) as u64,
+                };
                 if header.is_sorted {
                     self.sorted_until = self.sorted_until.max(time);
                 }

@@ -47,7 +47,7 @@ pub struct EventKind {
 pub struct Event<'a> {
     /// Its provider and number.
     pub kind: &'a EventKind,
-    /// In the ticks of the target's clock: `CLOCK_MONOTONIC` nanoseconds on Linux.
+    /// In nanoseconds, on the target's monotonic clock.
     pub time: u64,
     /// The thread, in the target's pid namespace.
     pub thread: u64,
@@ -106,11 +106,6 @@ impl Parser {
     /// How many events the runtime has dropped so far, going by the gaps in their sequence numbers.
     pub fn dropped_events(&self) -> u64 {
         self.blocks.dropped_events
-    }
-
-    /// The rate of the clock that events are timed by.
-    pub fn ticks_per_second(&self) -> u64 {
-        self.blocks.ticks_per_second.max(1)
     }
 
     /// A time that no later event in the stream is older than.

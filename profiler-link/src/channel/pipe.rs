@@ -20,19 +20,21 @@ use windows_sys::Win32::Storage::FileSystem::{
 };
 use windows_sys::Win32::System::Pipes::{self, PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES};
 
+use crate::Role;
+
 const BUFFER_BYTES: u32 = 1 << 20;
 const BUSY_FOR_AT_MOST: Duration = Duration::from_secs(1);
 /// What `GetCurrentProcessToken` gives.
 const OWN_TOKEN: isize = -4;
 
 /// Where the library of a process listens.
-pub fn library_name(pid: u32) -> String {
-    format!(r"\\.\pipe\clrscope-{pid}")
+pub fn library_name(pid: u32, role: Role) -> String {
+    format!(r"\\.\pipe\clrscope-{pid}-{}", role.name())
 }
 
 /// Where the library of this very process listens.
-pub fn own_address() -> String {
-    library_name(std::process::id())
+pub fn own_address(role: Role) -> String {
+    library_name(std::process::id(), role)
 }
 
 /// An address for a recorder, made of a name that is hard to guess.

@@ -16,15 +16,17 @@ use rustix::net::{
     SendFlags,
 };
 
+use crate::Role;
+
 /// The name of the library's socket, in its process's temp folder.
-pub fn library_name(pid: u32) -> String {
-    format!("clrscope-{pid}-socket")
+pub fn library_name(pid: u32, role: Role) -> String {
+    format!("clrscope-{pid}-{}", role.name())
 }
 
 /// Where the library of this very process listens.
-pub fn own_address() -> String {
+pub fn own_address(role: Role) -> String {
     let folder = std::env::var("TMPDIR").ok().filter(|folder| !folder.is_empty());
-    format!("{}/{}", folder.as_deref().unwrap_or("/tmp"), library_name(std::process::id()))
+    format!("{}/{}", folder.as_deref().unwrap_or("/tmp"), library_name(std::process::id(), role))
 }
 
 /// An address for a recorder, made of a name that is hard to guess.

@@ -69,12 +69,7 @@ fn a_folder_answers_what_ran_at_a_time_across_rotations_and_a_kill() {
     let refusal = archive.command(&["report", "--at", "2020-01-01 03:12"]).output().unwrap();
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("nothing was recorded then"), "{refusal:?}");
 
-    let mut browser = Command::new("node");
-    browser
-        .args(["--test", "test/archive.check.js"])
-        .current_dir(clrscope_testkit::workspace().join("viewer"));
-    run(browser.env("CLRSCOPE", CLRSCOPE.program).env("ARCHIVE", archive.path()).env("BETWEEN", between))
-        .unwrap();
+    crate::viewer::run_in_node("archive.check.js", &[("ARCHIVE", &archive.path()), ("BETWEEN", &between)]);
 }
 
 #[test]

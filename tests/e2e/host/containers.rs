@@ -89,9 +89,7 @@ fn one_recorder_names_every_container_across_namespaces_and_groups_them() {
         report["groups"]["container"].as_array().unwrap().iter().map(|group| number(&group["total"]));
     assert!((totals.sum::<f64>() / number(&report["total"]) - 1.0).abs() < 1e-6);
     assert!(snapshot.output(&["report", "--by", "unit"]).contains("  web.service\n"));
-    let mut browser = Command::new("node");
-    browser.args(["--test", "test/host.check.js"]).current_dir(workspace().join("viewer"));
-    run(browser.env("CLRSCOPE", CLRSCOPE.program).env("HOST", snapshot.path())).unwrap();
+    crate::viewer::run_in_node("host.check.js", &[("HOST", &snapshot.path())]);
 
     for backend in ["ebpf", "perf"] {
         let recorder = CLRSCOPE.start(&["--container", "AAAAaaaa", "--backend", backend]);

@@ -19,7 +19,7 @@ fn on_each_runtime(test: impl Fn(u32)) {
 }
 
 /// Records one step of a target, and returns the snapshot with what the target measured.
-fn record_on(clrscope: Clrscope, target: &mut Target, step: &str, options: &[&str]) -> (Snapshot, Value) {
+pub fn record_on(clrscope: Clrscope, target: &mut Target, step: &str, options: &[&str]) -> (Snapshot, Value) {
     let recorder = clrscope.attach(target.pid(), &[&["--mode", "timeline"], options].concat());
     let facts = target.step(step);
     (recorder.interrupt(), facts)
@@ -33,18 +33,18 @@ fn list(snapshot: &Snapshot, table: &str, filters: &[&str]) -> Vec<Value> {
     snapshot.json(&[&["--list", table], filters].concat())["list"].as_array().unwrap().clone()
 }
 
-fn table(snapshot: &Snapshot, table: &str) -> Value {
+pub fn table(snapshot: &Snapshot, table: &str) -> Value {
     snapshot.json(&[])["timeline"]["events"][table].clone()
 }
 
 #[track_caller]
-fn named<'a>(rows: &'a Value, name: &str) -> &'a Value {
+pub fn named<'a>(rows: &'a Value, name: &str) -> &'a Value {
     let found = rows.as_array().unwrap().iter().find(|row| row["name"].as_str().unwrap().ends_with(name));
     found.unwrap_or_else(|| panic!("no {name} in {rows:#}"))
 }
 
 #[track_caller]
-fn assert_within(percent: f64, value: f64, expected: f64) {
+pub fn assert_within(percent: f64, value: f64, expected: f64) {
     assert!(
         (value / expected - 1.0).abs() * 100.0 <= percent,
         "{value} is not within {percent}% of {expected}"

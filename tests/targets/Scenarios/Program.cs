@@ -11,6 +11,7 @@ static class Program
     static Action Round(string name) => name switch
     {
         "split" => Split.Round,
+        "uneven" => Split.UnevenRound,
         "parked" => Split.WithParkedThreads(500),
         "threads" => Split.OnNewThread,
         "child" => Split.InChildProcess,
@@ -36,6 +37,9 @@ static class Program
         "reuse" => Generated.ReuseAddresses,
         "generated" => Generated.Everything(),
         "replaced" => Generated.ReplacedFile(),
+        "signals" => Stress.Signals(takesUrgent: false),
+        "urgent-signals" => Stress.Signals(takesUrgent: true),
+        "churn" => Stress.Churn(),
         "gaps" => Gaps.Measure(parkedThreads: 200),
         "crowded" => Gaps.MeasureWithMethods(100_000),
         _ => throw new ArgumentException($"no scenario is called {name}"),

@@ -3,29 +3,38 @@ using System.Diagnostics;
 /// CPU time shared 60:30:10. The loops wait on division, so their speed hardly depends on the tier.
 static class Split
 {
-    const int Unit = 100_000;
+    static int unit = 100_000;
     static ulong sink = 1;
 
     public static void Round() => sink = Ten(Thirty(Sixty(sink)));
 
+    static readonly Random random = new(1);
+
+    /// Rounds of one length can keep in step with the kernel's tick.
+    public static void UnevenRound()
+    {
+        unit = random.Next(50_000, 150_000);
+        Round();
+    }
+
     [MethodImpl(NoInlining)]
     static ulong Sixty(ulong x)
     {
-        for (int i = 0; i < 6 * Unit; i++) x = ulong.MaxValue / (x | 3);
+        for (int i = 0; i < 6 * unit; i++) x = ulong.MaxValue / (x | 3);
         return x;
     }
 
     [MethodImpl(NoInlining)]
     static ulong Thirty(ulong x)
     {
-        for (int i = 0; i < 3 * Unit; i++) x = ulong.MaxValue / (x | 3);
+        for (int i = 0; i < 3 * unit; i++) x = ulong.MaxValue / (x | 3);
         return x;
     }
 
     [MethodImpl(NoInlining)]
     static ulong Ten(ulong x)
     {
-        for (int i = 0; i < Unit; i++) x = ulong.MaxValue / (x | 3);
+        for (int i = 0; i < unit; i++) x = ulong.MaxValue / (x | 3);
         return x;
     }
 

@@ -66,7 +66,9 @@ function Fold({ name, title }: { name: string; title: string }) {
 
 export function FilterBar({ about }: { about: About }) {
   const shown = chips(about);
-  const measure = current().get("measure") ?? (current().has("state") && about.isTimeline ? "wall" : "cpu");
+  const measure =
+    current().get("measure") ??
+    ((current().has("state") && about.isTimeline) || about.countsCalls ? "wall" : "cpu");
   return (
     <section class="filters" aria-label="Filters">
       <select

@@ -1,5 +1,6 @@
 import { amount, time } from "../format";
 import { useKeys } from "../keys";
+import { callColumns } from "../parts/calls";
 import { Empty, Loaded } from "../parts/Loaded";
 import { MethodActions, methodKeys, Name, openMethod } from "../parts/Name";
 import { CopyStack } from "../parts/Stack";
@@ -111,6 +112,7 @@ function Rows({ tree }: { tree: LoadedTree }) {
           columns={[
             { title: "Total", width: SHARE_WIDTH, cell: (row) => <Share value={row.node.total} {...tree} /> },
             { title: "Self", width: 11, cell: (row) => row.node.own > 0 && amount(row.node.own, tree.unit) },
+            ...callColumns(rows, (row) => row.node, tree.unit),
             hasAwaits && {
               title: "Await",
               width: 11,

@@ -3,7 +3,8 @@
 import { useState } from "preact/hooks";
 import { current, go } from "../address";
 import { urlOf, useAnswer } from "../api";
-import { amount, difference } from "../format";
+import { amount, count, difference } from "../format";
+import { each } from "../parts/calls";
 import { Loaded } from "../parts/Loaded";
 import { MethodLink } from "../parts/Name";
 import { searchText } from "../parts/Search";
@@ -12,6 +13,7 @@ import type { Change, Comparison, Unit } from "../types";
 import { FlameGraph } from "./FlameGraph";
 
 const BASES = { duration: "Per second", request: "Per request", total: "As recorded" };
+const SIDES = ["before", "after"] as const;
 
 function Difference({ change, unit }: { change: Change; unit: Unit }) {
   return (
@@ -28,7 +30,7 @@ export function Compare() {
   return (
     <Loaded answer={answer}>
       {({ unit, per, total, methods }) => {
-        const rows = methods.filter((row) => showsNoise || row.own.significant);
+        const rows = methods.filter((row) => showsNoise || row.own.significant || row.calls?.significant);
         return (
           <>
             <div class="tools">
@@ -79,6 +81,20 @@ export function Compare() {
                       width: 22,
                       cell: (row) => <Difference change={row.total} unit={unit} />,
                     },
+                    rows.some((row) => row.calls) && {
+                      title: "Calls",
+                      width: 26,
+                      cell: ({ calls }) => calls && `${count(calls.before)} → ${count(calls.after)}`,
+                    },
+                    unit === "ms" &&
+                      rows.some((row) => row.calls) && {
+                        title: "Each",
+                        width: 22,
+                        cell: (row) =>
+                          SIDES.map((side) =>
+                            each({ calls: row.calls?.[side] ?? 0, total: row.total[side] }),
+                          ).join(" → "),
+                      },
                     { title: "Method", cell: (row) => <MethodLink name={row.name} /> },
                   ]}
                 />

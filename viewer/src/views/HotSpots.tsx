@@ -3,6 +3,7 @@ import { current } from "../address";
 import { urlOf, useAnswer } from "../api";
 import { count, time } from "../format";
 import { useKeys } from "../keys";
+import { callColumns } from "../parts/calls";
 import { Link } from "../parts/Link";
 import { Empty, Loaded } from "../parts/Loaded";
 import { MethodActions, methodKeys, MethodLink, openMethod } from "../parts/Name";
@@ -63,6 +64,7 @@ export function HotSpots() {
                     width: SHARE_WIDTH,
                     cell: (row) => <Share value={row.total} total={total} unit={unit} />,
                   },
+                  ...callColumns(methods, (row) => row, unit, heading("calls", "Calls")),
                   methods.some((row) => row.awaited > 0) && {
                     title: heading("awaited", "Await"),
                     width: 11,

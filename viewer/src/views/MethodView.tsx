@@ -2,8 +2,9 @@
 
 import { current } from "../address";
 import { urlOf, useAnswer } from "../api";
-import { amount, percent, time } from "../format";
+import { amount, count, percent, time } from "../format";
 import { useKeys } from "../keys";
+import { each } from "../parts/calls";
 import { Loaded } from "../parts/Loaded";
 import { MethodActions, methodKeys, MethodLink, Name } from "../parts/Name";
 import { Share, SHARE_WIDTH, Table } from "../parts/Table";
@@ -67,6 +68,11 @@ function Listing({ source, details }: { source: Source; details: MethodDetails }
             width: SHARE_WIDTH,
             cell: (line) => <Share value={line.total} total={details.method.total} unit={details.unit} />,
           },
+          source.lines.some((line) => line.hits > 0) && {
+            title: "Hits",
+            width: 15,
+            cell: (line) => line.hits > 0 && count(line.hits),
+          },
           { title: "Line", width: 7, cell: (line) => <span class="quiet">{line.number}</span> },
           {
             title: "",
@@ -99,12 +105,13 @@ export function MethodView() {
               <span class="gap" />
               <span>
                 Total {figure(method.total)} · self {figure(method.own)}
+                {method.calls > 0 && unit === "ms" && ` · ${count(method.calls)} calls of ${each(method)}`}
                 {method.awaited > 0 && ` · await ${time(method.awaited)}`}
               </span>
               <span class="quiet">{details.module}</span>
             </div>
             <div class="scrolls overview">
-              {method.total === 0 && (
+              {method.total + method.calls === 0 && (
                 <p class="warning">It has no weight under this measure and these filters.</p>
               )}
               <div class="cards">
@@ -116,7 +123,9 @@ export function MethodView() {
               ))}
               {details.sources.length === 0 && method.total > 0 && (
                 <p class="quiet">
-                  It has no line numbers. If you have its portable PDB, pass the folder with --symbols DIR.
+                  {method.calls > 0
+                    ? "It has no lines. Record with --mode line-by-line, and its PDB beside it."
+                    : "It has no line numbers. If you have its portable PDB, pass the folder with --symbols DIR."}
                 </p>
               )}
             </div>

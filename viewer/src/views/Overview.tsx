@@ -102,7 +102,7 @@ function Facts({ about, overview }: { about: About; overview: Overview }) {
     longest_queue: queue,
   } = overview.vitals;
   const facts: [string, string | false][] = [
-    ["Samples", count(overview.samples)],
+    about.countsCalls ? ["Calls", count(overview.calls)] : ["Samples", count(overview.samples)],
     ["Stacks that reach their root", overview.samples > 0 && `${overview.reachRoot.toFixed(2)}%`],
     ["Stacks with an unknown frame", overview.samples > 0 && `${overview.unknown.toFixed(2)}%`],
     ["Allocated each second", rate !== null && amount(rate, "bytes")],

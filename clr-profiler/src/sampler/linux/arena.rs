@@ -5,12 +5,13 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
+use crate::pages::Pages;
+
 const HALF_WORDS: usize = (8 << 20) / 8;
 const SECOND_HALF: usize = 1 << (usize::BITS - 1);
 
 pub struct Arena {
-    /// Pages that were never written take no memory.
-    words: Box<[UnsafeCell<u64>]>,
+    words: Pages<UnsafeCell<u64>>,
     /// Which half is being filled, and how many of its words are taken.
     reserved: AtomicUsize,
     /// How many words of each half are finished.
@@ -22,10 +23,10 @@ pub struct Arena {
 unsafe impl Sync for Arena {}
 
 impl Arena {
-    pub fn new() -> Self {
+    pub fn new() -> std::io::Result<Self> {
         // SAFETY: zero is a `u64`.
-        let words = unsafe { Box::new_zeroed_slice(2 * HALF_WORDS).assume_init() };
-        Self { words, reserved: 0.into(), written: Default::default(), refused: 0.into() }
+        let words = unsafe { Pages::zeroed(2 * HALF_WORDS) }?;
+        Ok(Self { words, reserved: 0.into(), written: Default::default(), refused: 0.into() })
     }
 
     fn at(&self, state: usize, word: usize) -> (*mut u64, &AtomicUsize) {
@@ -78,7 +79,7 @@ mod tests {
     #[test]
     fn every_entry_of_racing_writers_arrives_whole_or_is_counted() {
         const EACH: u64 = 20_000;
-        let (arena, mut seen) = (Arena::new(), 0);
+        let (arena, mut seen) = (Arena::new().unwrap(), 0);
         std::thread::scope(|scope| {
             for byte in 1..=4u8 {
                 let arena = &arena;

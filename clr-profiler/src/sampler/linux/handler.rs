@@ -47,6 +47,15 @@ pub struct Shared {
     first_stack_top: u64,
 }
 
+pub fn own_thread() -> (u32, [u8; 16]) {
+    let mut name = [0; 16];
+    // SAFETY: the name has the 16 bytes that the kernel writes, and the other takes nothing.
+    unsafe {
+        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+        (libc::syscall(libc::SYS_gettid) as u32, name)
+    }
+}
+
 impl Shared {
     pub fn drain(&self, visit: impl FnMut(&[u8])) -> u64 {
         self.arena.drain(visit)
@@ -54,12 +63,9 @@ impl Shared {
 
     fn take_sample(&self, context: &libc::ucontext_t) {
         let register = |index: i32| context.uc_mcontext.gregs[index as usize].cast_unsigned();
-        let (registers, mut name) = (REGISTERS.map(register), [0; 16]);
-        // SAFETY: the name has the 16 bytes that the kernel writes, and the others take nothing.
-        let (tid, control_block) = unsafe {
-            libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
-            (libc::syscall(libc::SYS_gettid) as u32, libc::pthread_self() as u64)
-        };
+        // SAFETY: it takes nothing.
+        let (registers, (tid, name), control_block) =
+            (REGISTERS.map(register), own_thread(), unsafe { libc::pthread_self() } as u64);
         // glibc and musl put a thread's control block just above its stack.
         let stack_start = registers[7].wrapping_sub(RED_ZONE_BYTES);
         let len = control_block.wrapping_sub(stack_start).min(self.first_stack_top.wrapping_sub(stack_start));
@@ -125,8 +131,11 @@ impl Handler {
         let signal = signals
             .find(|&signal| action_of(signal) == Some(libc::SIG_DFL))
             .ok_or(io::Error::other("it has no signal to spare"))?;
-        let shared =
-            Arc::new(Shared { arena: Arena::new(), memory, first_stack_top: first_stack_top().unwrap_or(0) });
+        let shared = Arc::new(Shared {
+            arena: Arena::new()?,
+            memory,
+            first_stack_top: first_stack_top().unwrap_or(0),
+        });
         SHARED
             .compare_exchange(null_mut(), Arc::as_ptr(&shared).cast_mut(), SeqCst, SeqCst)
             .map_err(|_| io::Error::other("another recorder is sampling it"))?;

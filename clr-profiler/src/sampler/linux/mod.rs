@@ -34,6 +34,16 @@ pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     }
 }
 
+/// The id and the name of the calling thread.
+pub fn own_thread() -> (u32, String) {
+    let (tid, name) = handler::own_thread();
+    (tid, name_text(&name))
+}
+
+fn name_text(name: &[u8; 16]) -> String {
+    String::from_utf8_lossy(name).trim_end_matches('\0').to_owned()
+}
+
 fn read_clock(
     clock: libc::clockid_t,
     read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32,
@@ -90,7 +100,7 @@ impl Sampler {
         let weight_ns =
             cpu_ns.checked_sub(thread.cpu_ns).filter(|_| thread.cpu_ns > 0).unwrap_or(self.period_ns);
         if std::mem::replace(thread, Thread { cpu_ns, name }).name != name {
-            Message::ThreadName(String::from_utf8_lossy(&name).trim_end_matches('\0')).write(time, tid, out);
+            Message::ThreadName(&name_text(&name)).write(time, tid, out);
         }
         Message::Look(Look { weight_ns, ..look }, stack).write(time, tid, out);
     }

@@ -15,6 +15,9 @@ use super::calls::{SystemCalls, export};
 
 /// Without a count of cycles, CPU time moves in steps of up to this much.
 const COARSE_STEP_NS: u64 = 16_000_000;
+/// One stack says little about a longer time, as when we were held up ourselves.
+const MAX_WEIGHT_NS: u64 = 50_000_000;
+const IDLE_AFTER_NS: u64 = 100_000_000;
 const NAME_INTERVAL_NS: u64 = 200_000_000;
 
 #[link(name = "ntdll")]
@@ -135,6 +138,19 @@ impl Context {
     }
 }
 
+/// Windows has had names since 2016.
+pub fn name_of(thread: HANDLE) -> Option<String> {
+    let (describe, mut text) = (export("kernelbase.dll", c"GetThreadDescription")?, null_mut());
+    // SAFETY: that is the function's form, and it allocates the text.
+    unsafe {
+        let describe = std::mem::transmute::<
+            unsafe extern "system" fn() -> isize,
+            unsafe extern "system" fn(HANDLE, &mut *mut u16) -> i32,
+        >(describe);
+        (describe(thread, &mut text) >= 0).then(|| take_text(text))
+    }
+}
+
 /// The thread has exited.
 pub struct Gone;
 
@@ -149,11 +165,15 @@ pub struct Thread {
     /// Where it was blocked at the last look.
     blocked_at: Option<(u64, u64)>,
     has_been_seen: bool,
+    wants_waits: bool,
+    /// When it was last found to have run.
+    moved_at: u64,
     name: (String, u64),
 }
 
 impl Thread {
-    pub fn open(tid: u32, clock: &Clock) -> Option<Self> {
+    /// With `wants_waits`, it is looked at even if it never runs.
+    pub fn open(tid: u32, clock: &Clock, wants_waits: bool) -> Option<Self> {
         let access =
             THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_QUERY_INFORMATION | THREAD_SYNCHRONIZE;
         // A `THREAD_BASIC_INFORMATION`: its status, its block, its process and more.
@@ -185,8 +205,14 @@ impl Thread {
             checked_at: now(),
             blocked_at: None,
             has_been_seen: false,
+            wants_waits,
+            moved_at: now(),
             name,
         })
+    }
+
+    pub fn is_idle(&self, time: u64) -> bool {
+        (self.has_been_seen || !self.wants_waits) && time.saturating_sub(self.moved_at) > IDLE_AFTER_NS
     }
 
     pub fn has_exited(&self) -> bool {
@@ -194,18 +220,10 @@ impl Thread {
         unsafe { WaitForSingleObject(self.handle.as_raw_handle(), 0) == WAIT_OBJECT_0 }
     }
 
-    /// Its name, if that has changed. Windows has had names since 2016.
+    /// Its name, if that has changed.
     pub fn new_name(&mut self, time: u64) -> Option<&str> {
         (time - self.name.1 >= NAME_INTERVAL_NS).then(|| self.name.1 = time)?;
-        let (describe, mut text) = (export("kernelbase.dll", c"GetThreadDescription")?, null_mut());
-        // SAFETY: that is the function's form, and it allocates the text.
-        let name = unsafe {
-            let describe = std::mem::transmute::<
-                unsafe extern "system" fn() -> isize,
-                unsafe extern "system" fn(HANDLE, &mut *mut u16) -> i32,
-            >(describe);
-            (describe(self.handle.as_raw_handle(), &mut text) >= 0).then(|| take_text(text))?
-        };
+        let name = name_of(self.handle.as_raw_handle())?;
         (name != self.name.0).then(|| {
             self.name.0 = name;
             &*self.name.0
@@ -252,28 +270,36 @@ impl Thread {
         let cpu_ns = clock.cpu_ns(self.handle.as_raw_handle()).ok_or(Gone)?;
         let ran_ns = cpu_ns.saturating_sub(std::mem::replace(&mut self.cpu_ns, cpu_ns));
         self.checked_at = time;
-        if ran_ns == 0 && step_ns == 0 && self.has_been_seen {
+        // It may have woken only to exit, and its wait must not seem to go on.
+        if self.wants_waits && (ran_ns > 0 || step_ns > 0) && self.has_exited() {
+            return Err(Gone);
+        }
+        let may_have_moved = match self.has_been_seen {
+            true => step_ns > 0 && (self.wants_waits || !self.is_idle(time)),
+            false => self.wants_waits,
+        };
+        if ran_ns == 0 && !may_have_moved {
             return Ok(None);
         }
         let Some((mut look, len)) = self.copy(stack) else {
             return if self.has_exited() { Err(Gone) } else { Ok(None) };
         };
-        self.has_been_seen = true;
         // A call for I/O is mostly work if the file is in memory.
         let call = calls.at(look.ip).filter(|&call| call != WINDOWS_IO || ran_ns < elapsed / 2);
         let place = call.map(|_| (look.ip, look.stack_start));
         if std::mem::replace(&mut self.blocked_at, place) == place && place.is_some() && ran_ns == 0 {
             return Ok(None);
         }
+        let is_news = std::mem::replace(&mut self.has_been_seen, true) || ran_ns > 0 || call.is_none();
+        self.moved_at = if is_news { time } else { 0 };
         match call {
             Some(call) => (look.is_waiting, look.system_call) = (1, call),
             // It also stands for the bursts that no look has caught.
-            None if step_ns == 0 => {
-                look.weight_ns = cpu_ns.saturating_sub(self.sampled_ns).min(100 * period_ns.max(elapsed))
-            }
+            None if step_ns == 0 => look.weight_ns = cpu_ns.saturating_sub(self.sampled_ns),
             // Time on the clock is steadier than such steps, which only keep it honest.
             None => look.weight_ns = elapsed.min((cpu_ns + step_ns).saturating_sub(self.sampled_ns)),
         }
+        look.weight_ns = look.weight_ns.min(MAX_WEIGHT_NS.max(4 * period_ns));
         self.sampled_ns += look.weight_ns;
         Ok(Some((time, look, len)))
     }

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use clr_symbols::Runtime;
 use diagnostics_ipc::client;
-use profiler_link::CLSID;
+use profiler_link::Role;
 use profiler_link::channel::Channel;
 
 use super::connection::{Failure, Link, NOT_64_BIT};
+use super::slot::explain_holder;
 use crate::error::Error;
 use crate::event_pipe;
 use crate::host::library::{flavour, place};
@@ -18,9 +19,12 @@ use crate::library::{Flavour, Library};
 pub const NO_PLACE: &str = "there is no folder that the profiler library can be written to and run from. Set TMPDIR to one, or install the library with `clrscope env`";
 const DEADLINE: Duration = Duration::from_secs(10);
 const GREETING_DEADLINE: Duration = Duration::from_secs(3);
+/// Every assembly in scope gets its probes first.
+const START_DEADLINE: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// The runtime is still starting, all its slots are taken, or the library has yet to leave from the last time.
-const PASSING: [u32; 3] = [0x8013_135B, 0x8013_136A, 0x8013_1375];
+const PASSING: [u32; 3] = [0x8013_135B, SLOT_TAKEN, 0x8013_1375];
+const SLOT_TAKEN: u32 = 0x8013_136A;
 
 fn unavailable(reason: impl ToString) -> Error {
     Error::InProcessUnavailable(reason.to_string())
@@ -42,16 +46,34 @@ fn attachable(target: &ProcTarget) -> Result<Library, Error> {
     }
 }
 
+/// Says what attaching would do, without doing it.
 pub fn check(pid: u32) -> Result<&'static str, Error> {
     attachable(&ProcTarget::new(pid, None)).map(|_| "the profiler library can be attached")
 }
 
+/// The same for tracing.
+pub fn check_tracing(pid: u32) -> Result<&'static str, String> {
+    let target = ProcTarget::new(pid, None);
+    let is_framework = matches!(target.runtime(), Ok(Some(Runtime::Framework)));
+    match explain_holder(&target, is_framework) {
+        Some(holder) => Err(holder),
+        None if is_framework => {
+            Err(".NET Framework can be traced only from its start. Launch it with clrscope".to_owned())
+        }
+        None => Ok("no other profiler was given its slot at start"),
+    }
+}
+
 /// Returns `None` if it is worth trying again.
-async fn load(target: &ProcTarget, port: &DiagnosticsPort) -> Result<Option<Channel>, Error> {
+async fn load(target: &ProcTarget, port: &DiagnosticsPort, role: Role) -> Result<Option<Channel>, Error> {
     let (library, mut failure) = (attachable(target)?, NO_PLACE.to_owned());
     for placed in place(target, &library).flatten() {
-        match client::attach_profiler(port, CLSID, &placed.path.to_string_lossy()).await {
-            Ok(()) => return Ok(port.connect_to_library().await.ok()),
+        match client::attach_profiler(port, role.class(), &placed.path.to_string_lossy()).await {
+            Ok(()) => return Ok(port.connect_to_library(role).await.ok()),
+            Err(client::Error::Refused(SLOT_TAKEN)) if role == Role::Tracer => {
+                let attached = "a profiler that another tool attached has its one slot for tracing. End that tool, or restart the process";
+                return Err(unavailable(explain_holder(target, false).unwrap_or(attached.to_owned())));
+            }
             Err(client::Error::Refused(code)) if PASSING.contains(&code) => return Ok(None),
             Err(client::Error::Io(_))
                 if target.age().is_some_and(|age| age < event_pipe::SOCKET_APPEARS_WITHIN) =>
@@ -75,19 +97,26 @@ pub fn attach(pid: u32, link: &Link) -> Result<(), Error> {
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
     let (target, began) = (ProcTarget::new(pid, None), Instant::now());
     let silent =
-        || unavailable("it does not answer. It may be stopped, or another recorder may be sampling it");
+        || unavailable("it does not answer. It may be stopped, or another recorder may be recording it");
     while began.elapsed() < DEADLINE {
         let port = DiagnosticsPort::of(&target).ok_or(Error::Exited(pid))?;
         let reach = async {
-            match port.connect_to_library().await {
-                Ok(channel) => Ok(Some(channel)),
-                Err(_) => load(&target, &port).await,
+            // The library in the main slot can sample too.
+            for role in [link.role(), Role::Tracer] {
+                if let Ok(channel) = port.connect_to_library(role).await {
+                    return Ok(Some(channel));
+                }
             }
+            load(&target, &port, link.role()).await
         };
         let channel = runtime
             .block_on(async { tokio::time::timeout(DEADLINE, reach).await })
             .map_err(|_| silent())??;
-        match channel.map(|channel| link.serve(channel).recv_timeout(GREETING_DEADLINE)) {
+        let greet = |greeting: std::sync::mpsc::Receiver<_>| match greeting.recv_timeout(GREETING_DEADLINE) {
+            Ok(Ok(())) => greeting.recv_timeout(START_DEADLINE),
+            failure => failure,
+        };
+        match channel.map(|channel| greet(link.serve(channel))) {
             Some(Ok(Ok(()))) => return Ok(()),
             Some(Ok(Err(Failure::Refused(reason)))) => return Err(unavailable(reason)),
             Some(Err(_)) => return Err(silent()),

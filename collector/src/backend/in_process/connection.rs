@@ -1,6 +1,7 @@
 //! The thread that listens to one process's library, and puts what it says in our own ids and time.
 
 use std::io::{self, BufReader, Write};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -8,17 +9,20 @@ use std::time::Duration;
 use clrscope_snapshot::Loss;
 use diagnostics_ipc::events::{self, CodeEvent};
 use profiler_link::channel::Channel;
-use profiler_link::{GO, Hello, Look, Message, STOP, Start, VERSION};
+use profiler_link::{GO, Hello, Look, Message, Role, STOP, Start, VERSION};
 use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::counts::Counts;
 use crate::host::target::ProcTarget;
 use crate::raw::{self, Joined, Record, RecordKind};
+use crate::tracing::TracingOptions;
 
 pub const NOT_64_BIT: &str =
     "it is a 32-bit process, whose stacks clrscope cannot unwind yet. Run it as 64-bit";
 /// The library waits a little longer than this.
 const MAX_HOLD: Duration = Duration::from_millis(1500);
+const MAX_EARLY_RECORDS: usize = 1500;
 const IS_JITTED: u32 = 0x8;
 
 pub enum News {
@@ -54,18 +58,23 @@ impl From<io::Error> for Failure {
 pub struct Link {
     pub news: mpsc::SyncSender<News>,
     pub start: Start,
+    pub tracing: Option<TracingOptions>,
     pub is_stopping: Arc<AtomicBool>,
     /// How many connections have more to say.
     pub open: Arc<AtomicUsize>,
 }
 
 impl Link {
-    /// Listens on a new thread. The result says once whether sampling has begun.
+    pub fn role(&self) -> Role {
+        if self.tracing.is_some() { Role::Tracer } else { Role::Sampler }
+    }
+
+    /// Listens on a new thread. The result says whether the library has answered, and then whether it has begun.
     pub fn serve(&self, channel: Channel) -> mpsc::Receiver<Result<(), Failure>> {
         let (link, (greeted, greeting)) = (self.clone(), mpsc::channel());
         let work = move || {
             let mut connection = Connection::new(&link, channel);
-            let greeting = connection.greet();
+            let greeting = connection.greet(|| drop(greeted.send(Ok(()))));
             let has_begun = greeting.is_ok();
             // Nobody asks after the processes of a launch, so their refusals go into the snapshot.
             if let Err(mpsc::SendError(Err(Failure::Refused(reason)))) = greeted.send(greeting) {
@@ -80,8 +89,8 @@ impl Link {
             }
             if has_begun {
                 link.open.fetch_add(1, Ordering::Release);
-                // However it ends, its threads end with it.
-                let _ = connection.listen();
+                let is_whole = connection.listen().is_ok();
+                connection.sum_up(is_whole);
                 drop(link.news.send(News::Closed(connection.target.pid)));
                 link.open.fetch_sub(1, Ordering::Release);
             }
@@ -95,7 +104,8 @@ impl Link {
 struct Connection<'a> {
     link: &'a Link,
     input: BufReader<Channel>,
-    target: ProcTarget,
+    target: Rc<ProcTarget>,
+    counts: Option<Counts>,
     clock_offset: i64,
     outer_tids: FxHashMap<u32, u32>,
     /// Closes when a runtime that is starting may go on.
@@ -104,9 +114,9 @@ struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     fn new(link: &'a Link, channel: Channel) -> Self {
-        let target = ProcTarget::new(channel.peer_pid().unwrap_or(0), None);
+        let target = Rc::new(ProcTarget::new(channel.peer_pid().unwrap_or(0), None));
         let (input, clock_offset) = (BufReader::with_capacity(256 << 10, channel), target.monotonic_offset());
-        Self { link, input, target, clock_offset, outer_tids: FxHashMap::default(), held: None }
+        Self { link, input, target, counts: None, clock_offset, outer_tids: FxHashMap::default(), held: None }
     }
 
     fn tell(&self, news: News) -> io::Result<()> {
@@ -117,7 +127,7 @@ impl<'a> Connection<'a> {
         self.tell(News::Record(Record { time, pid: self.target.pid, tid, kind }))
     }
 
-    fn greet(&mut self) -> Result<(), Failure> {
+    fn greet(&mut self, on_answer: impl FnOnce()) -> Result<(), Failure> {
         let memory = self.input.get_mut().borrow_memory()?;
         let hello = Hello::read_from_io(&mut self.input)?;
         let refusal = match hello {
@@ -128,25 +138,63 @@ impl<'a> Connection<'a> {
             ),
         };
         refusal.map_or(Ok(()), |reason| Err(Failure::Refused(reason.to_owned())))?;
+        on_answer();
+        if let Some(options) = self.link.tracing.clone() {
+            let lent = memory.as_ref().map(std::fs::File::try_clone).transpose()?;
+            self.counts =
+                Some(Counts::new(options, ProcTarget::new(self.target.pid, None).with_memory(lent).into()));
+        }
         self.input.get_mut().write_all(self.link.start.as_bytes())?;
-        if let (.., Message::Refused(reason)) = Message::read(&mut self.input, &mut Vec::new())? {
-            return Err(Failure::Refused(reason.to_owned()));
+        let (mut buffer, mut early) = (Vec::new(), Vec::new());
+        loop {
+            match Message::read(&mut self.input, &mut buffer)?.2 {
+                Message::Started => break,
+                Message::Refused(reason) => return Err(Failure::Refused(reason.to_owned())),
+                message => {
+                    early.extend(self.take_traced(message)?.filter(|_| early.len() < MAX_EARLY_RECORDS))
+                }
+            }
         }
         let (hold, held) = (hello.is_starting != 0).then(mpsc::channel).unzip();
         self.held = held;
-        // At time 0, so that it waits for no other record.
-        Ok(self.send(
-            0,
-            0,
-            RecordKind::Joined(Joined { memory, has_port: hello.is_framework == 0, hold }.into()),
-        )?)
+        // At time 0, so that they wait for no other record.
+        let joined = RecordKind::Joined(Joined { memory, has_port: hello.is_framework == 0, hold }.into());
+        Ok([joined].into_iter().chain(early).try_for_each(|kind| self.send(0, 0, kind))?)
+    }
+
+    fn take_traced(&mut self, message: Message) -> io::Result<Option<RecordKind>> {
+        let Some(mut traced) = (match (message, &mut self.counts) {
+            (Message::Note(note), _) => return Ok(Some(RecordKind::Note(note.chars().take(1024).collect()))),
+            (message, Some(counts)) => counts.take(message, self.input.get_mut())?,
+            (_, None) => None,
+        }) else {
+            return Ok(None);
+        };
+        traced.counts.iter_mut().for_each(|count| count.tid = self.outer_tid(count.tid));
+        Ok(Some(RecordKind::Traced(traced.into())))
+    }
+
+    /// Says what a reader of the counts must know.
+    fn sum_up(&self, is_whole: bool) {
+        let note = match &self.counts {
+            Some(_) if !is_whole => {
+                "was killed or crashed, so the calls of about its last second are missing"
+            }
+            Some(counts) if !counts.has_methods() => {
+                "loaded no method that is in scope. Choose some with --include"
+            }
+            _ => return,
+        };
+        drop(self.send(0, 0, RecordKind::Note(format!("Process {} {note}.", self.target.pid))));
+    }
+
+    /// A thread that is gone from another pid namespace has no id of ours.
+    fn outer_tid(&mut self, inner_tid: u32) -> u32 {
+        *self.outer_tids.entry(inner_tid).or_insert_with(|| self.target.outer_tid(inner_tid).unwrap_or(0))
     }
 
     fn origin(&mut self, time: u64, inner_tid: u32) -> Origin {
-        let tid = *self
-            .outer_tids
-            .entry(inner_tid)
-            .or_insert_with(|| self.target.outer_tid(inner_tid).unwrap_or(0));
+        let tid = self.outer_tid(inner_tid);
         // A time in the future would wait for ever for its turn.
         Origin {
             time: time.saturating_sub_signed(self.clock_offset).min(raw::now()),
@@ -182,6 +230,10 @@ impl<'a> Connection<'a> {
                 }
                 Message::ThreadName(name) => RecordKind::Rename { name: name.chars().take(256).collect() },
                 Message::Pump => RecordKind::Pump,
+                Message::Lost(0) => continue,
+                Message::Lost(count) if self.counts.is_some() => {
+                    RecordKind::Lost(Loss::TooManyCalls, count.min(1 << 40))
+                }
                 Message::Lost(count) => RecordKind::Lost(Loss::BufferFull, count.min(u32::MAX.into())),
                 Message::LostThreads(count) => {
                     RecordKind::Lost(Loss::TooManyThreads, count.min(u32::MAX.into()))
@@ -210,6 +262,10 @@ impl<'a> Connection<'a> {
                     let _ = held.recv_timeout(MAX_HOLD);
                     return Ok(());
                 }
+                message => match self.take_traced(message)? {
+                    Some(kind) => kind,
+                    None => continue,
+                },
             };
             self.send(time, tid, kind)?;
         }

@@ -53,6 +53,13 @@ pub fn place<'a>(
         .map(|folder| place_in(&folder, target, library))
 }
 
+impl Placed {
+    /// Leaves it there.
+    pub fn keep(self) {
+        std::mem::forget(self);
+    }
+}
+
 impl Drop for Placed {
     fn drop(&mut self) {
         // The process may have deleted it first.

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use diagnostics_ipc::client::Port;
+use profiler_link::Role;
 use profiler_link::channel::{self, Channel};
 use rustix::fs::FileType;
 use tokio::net::UnixStream;
@@ -46,8 +47,8 @@ impl DiagnosticsPort {
     }
 
     /// Connects to the profiler library, if the process has it.
-    pub async fn connect_to_library(&self) -> io::Result<Channel> {
-        let stream = self.connect_to(&channel::library_name(self.inner_pid)).await?.into_std()?;
+    pub async fn connect_to_library(&self, role: Role) -> io::Result<Channel> {
+        let stream = self.connect_to(&channel::library_name(self.inner_pid, role)).await?.into_std()?;
         stream.set_nonblocking(false).map(|()| stream.into())
     }
 

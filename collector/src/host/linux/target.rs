@@ -230,11 +230,6 @@ impl ProcTarget {
         (!value.is_empty()).then(|| OsStr::from_bytes(value).into())
     }
 
-    /// A setting of the runtime, under either of its prefixes.
-    pub fn runtime_setting(&self, name: &str) -> Option<PathBuf> {
-        ["DOTNET_", "COMPlus_"].iter().find_map(|prefix| self.variable(&format!("{prefix}{name}")))
-    }
-
     pub fn name(&self) -> Option<String> {
         let program = std::fs::read_link(self.path("exe").ok()?).ok()?;
         let program = program.file_name()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();

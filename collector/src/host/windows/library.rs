@@ -17,6 +17,11 @@ pub struct Placed {
     _checked: File,
 }
 
+impl Placed {
+    /// It stays there anyway.
+    pub fn keep(self) {}
+}
+
 pub fn flavour(target: &ProcTarget) -> Flavour {
     if target.is_32_bit() { Flavour::Windows32 } else { Flavour::Windows64 }
 }

@@ -5,8 +5,10 @@ use std::os::windows::io::AsRawHandle;
 use std::time::Duration;
 
 use diagnostics_ipc::client::Port;
+use profiler_link::Role;
 use profiler_link::channel::{self, Channel};
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient};
+use tokio::sync::Mutex;
 use windows_sys::Win32::Foundation::ERROR_PIPE_BUSY;
 use windows_sys::Win32::System::Pipes::GetNamedPipeServerProcessId;
 
@@ -41,8 +43,8 @@ impl DiagnosticsPort {
     }
 
     /// Connects to the profiler library, if the process has it.
-    pub async fn connect_to_library(&self) -> io::Result<Channel> {
-        let channel = Channel::connect(&channel::library_name(self.pid))?;
+    pub async fn connect_to_library(&self, role: Role) -> io::Result<Channel> {
+        let channel = Channel::connect(&channel::library_name(self.pid, role))?;
         if channel.peer_pid() == Some(self.pid) {
             Ok(channel)
         } else {
@@ -62,6 +64,12 @@ impl DiagnosticsPort {
 
 impl Port for DiagnosticsPort {
     type Stream = NamedPipeClient;
+
+    /// The runtime never answers again if a client connects while it is making its next instance.
+    async fn turn(&self) -> impl Sized {
+        static TURNS: [Mutex<()>; 61] = [const { Mutex::const_new(()) }; _];
+        TURNS[self.pid as usize % TURNS.len()].lock().await
+    }
 
     async fn connect(&self) -> io::Result<NamedPipeClient> {
         for attempt in 0..ATTEMPTS {

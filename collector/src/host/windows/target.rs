@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use clr_symbols::{MappedFile, Mapping, OpenFile, PerfMapFiles, ReadAt, Runtime, Target};
 use windows_sys::Win32::Foundation::{FILETIME, WAIT_OBJECT_0};
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
+use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleA, GetProcAddress};
 use windows_sys::Win32::System::Threading::*;
 
 use super::modules;
@@ -68,6 +69,12 @@ pub fn has_exited(process: &OwnedHandle) -> bool {
     unsafe { WaitForSingleObject(process.as_raw_handle(), 0) == WAIT_OBJECT_0 }
 }
 
+fn is_wine() -> bool {
+    // SAFETY: both names end with a NUL, and ntdll is always loaded.
+    unsafe { GetProcAddress(GetModuleHandleA(c"ntdll".as_ptr().cast()), c"wine_get_version".as_ptr().cast()) }
+        .is_some()
+}
+
 fn text_of(bytes: &[u8]) -> String {
     String::from_utf16_lossy(&Vec::from_iter(
         bytes.as_chunks().0.iter().map(|&unit| u16::from_le_bytes(unit)),
@@ -99,13 +106,15 @@ impl ProcTarget {
                 .map(|time| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)),
             has_exited(handle),
         );
+        // Wine 8 answers with the times of the process that asks.
+        let tick_ns = if is_wine() { 0 } else { 100 };
         Some(Status {
             start_ticks,
             is_stopped: false,
             is_exiting: is_gone,
             is_gone,
-            user_ns: user * 100,
-            system_ns: kernel * 100,
+            user_ns: user * tick_ns,
+            system_ns: kernel * tick_ns,
         })
     }
 
@@ -156,17 +165,16 @@ impl ProcTarget {
         text_of(&bytes[..len])
     }
 
-    /// A setting of the runtime, under either of its prefixes.
-    pub fn runtime_setting(&self, name: &str) -> Option<PathBuf> {
+    /// A variable of the process. An empty one counts as unset.
+    pub fn variable(&self, name: &str) -> Option<PathBuf> {
         let environment = self.text(self.word(self.parameters()? + ENVIRONMENT)?, MAX_ENVIRONMENT_BYTES);
         let mut variables = environment
             .split('\0')
             .take_while(|entry| !entry.is_empty())
             .filter_map(|entry| entry.split_once('='));
-        let is_wanted = |own: &str| {
-            ["DOTNET_", "COMPlus_"].iter().any(|prefix| own.eq_ignore_ascii_case(&format!("{prefix}{name}")))
-        };
-        variables.find(|(own, value)| is_wanted(own) && !value.is_empty()).map(|(_, value)| value.into())
+        variables
+            .find(|(own, value)| own.eq_ignore_ascii_case(name) && !value.is_empty())
+            .map(|(_, value)| value.into())
     }
 
     pub fn program(&self) -> Option<String> {
