@@ -27,6 +27,10 @@ pub fn run(args: &Export) -> Result<()> {
     );
     let mut output = Output::create(&args.output, args.overwrite, 0o666)?;
     let snapshot = load::snapshot(&args.input.file, &args.input.filters.times, &args.input.symbols)?;
+    ensure!(
+        !snapshot.tables.info.counts_calls || matches!(format, Format::Folded | Format::Svg | Format::Pprof),
+        "that format shows stacks in order of time, which tracing does not keep. Use folded, svg or pprof"
+    );
     let (selection, profile) = load::select(&snapshot, &args.input.filters)?;
     let mut writer = BufWriter::with_capacity(1 << 16, &output.file);
     match format {

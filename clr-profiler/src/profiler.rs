@@ -75,7 +75,10 @@ impl Profiler {
     }
 
     fn find_recorder(self: &Arc<Self>, load: Load) -> Option<()> {
-        let (profiler, recorder) = (self.clone(), std::env::var(variables::connect(self.role)).ok());
+        // .NET Framework has only the main slot, so that samples too.
+        let roles = [self.role].into_iter().chain(self.runtime()?.is_framework().then_some(Role::Sampler));
+        let (profiler, recorder) =
+            (self.clone(), roles.map(variables::connect).find_map(|name| std::env::var(name).ok()));
         if let Some(address) = recorder.filter(|_| load == Load::AtStart) {
             let (channel, (go, gone_on)) = (Channel::connect(&address).ok()?, mpsc::channel());
             spawn(move || {

@@ -47,9 +47,9 @@ fn named_by(class_variable: String, environment: Environment) -> Vec<Other> {
             .filter(|item| !item.is_empty())
     };
     let other = |index| {
-        let names = OWN_PATHS.iter().map(|suffix| format!("{class_variable}{suffix}"));
+        let mut names = OWN_PATHS.iter().map(|suffix| format!("{class_variable}{suffix}"));
         let (path, path_variable) = names.clone().find_map(|name| Some((item(&name, index)?, name))).unzip();
-        let path_variable = path_variable.or(names.last())?;
+        let path_variable = path_variable.or(names.next_back())?;
         Some(Other {
             class: item(&class_variable, index)?,
             class_variable: class_variable.clone(),

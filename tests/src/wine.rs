@@ -13,6 +13,8 @@ use crate::{cache, conda_install, cross, run};
 
 /// The major versions of .NET for Windows that the tests run on.
 pub const RUNTIMES: [u32; 2] = [8, 10];
+/// Under Wine 8, .NET 8 hangs or crashes at some exceptions, with or without a profiler.
+pub const WITH_EXCEPTIONS: u32 = 10;
 
 static DISPLAY: Mutex<String> = Mutex::new(String::new());
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| cross::windows_program(false).unwrap());

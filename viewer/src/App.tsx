@@ -23,7 +23,7 @@ const MINOR_TABLES = ["gc-pauses", "counters"];
 function mainViews(about: About): Choice[] {
   return [
     { name: "overview", title: "Overview" },
-    ...(about.duration > 0 ? [{ name: "timeline", title: "Timeline" }] : []),
+    ...(about.duration > 0 && !about.countsCalls ? [{ name: "timeline", title: "Timeline" }] : []),
     { name: "tree", title: "Call tree" },
     { name: "flame", title: "Flame graph" },
     { name: "hot-spots", title: "Hot spots" },

@@ -102,7 +102,7 @@ fn load(
         }
         Some(object)
             .filter(|&object| object != Foreign::NULL)
-            .and_then(|object| (object.newest(Callback::IDS), object.release()).0)
+            .and_then(|object| object.narrow(|object| object.newest(Callback::IDS)))
     };
     let (callbacks, versions) =
         callbacks.ok_or(format!("{path} has no such class. Check {class_variable}"))?;

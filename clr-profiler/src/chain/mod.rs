@@ -51,12 +51,11 @@ impl Guest {
     /// The arguments must be those of the method.
     #[inline(always)]
     unsafe fn call(&self, method: Callback, arguments: &[usize]) -> HResult {
-        // SAFETY: the caller's promise, and it has the method.
-        if method.version() <= self.versions {
-            unsafe { self.callbacks.call(method.slot(), arguments) }
-        } else {
-            OK
+        if method.version() > self.versions {
+            return OK;
         }
+        // SAFETY: the caller's promise, and it has the method.
+        unsafe { self.callbacks.call(method.slot(), arguments) }
     }
 }
 
@@ -118,7 +117,8 @@ impl Chain {
 
     fn dismiss(&self, runtime: &Runtime, index: usize) {
         let guest = &self.guests()[index];
-        (guest.mask.store(0, Relaxed), guest.is_active.store(false, Relaxed));
+        guest.mask.store(0, Relaxed);
+        guest.is_active.store(false, Relaxed);
         runtime.set_mask(index + 1, 0);
     }
 
@@ -195,7 +195,10 @@ impl Chain {
                     | Callback::ReJITCompilationStarted
                     | Callback::ReJITCompilationFinished,
                     _,
-                ) => (self.pass_on_rejit(profiler, method, arguments), OK).1,
+                ) => {
+                    self.pass_on_rejit(profiler, method, arguments);
+                    OK
+                }
                 _ => guests
                     .map(|guest| guest.call(method, arguments))
                     .reduce(|first, next| if first >= 0 { first } else { next })

@@ -93,7 +93,8 @@ impl Receiver for Callbacks {
                 (Callback::InitializeForAttach, _) => begin(Load::ByAttach),
                 // The sampler leaves the one main slot to a profiler that needs it.
                 (Callback::LoadAsNotificationOnly, _) => {
-                    ((arguments[0] as *mut i32).write((self.0.role == Role::Sampler).into()), OK).1
+                    (arguments[0] as *mut i32).write((self.0.role == Role::Sampler).into());
+                    OK
                 }
                 (_, Some(runtime)) => {
                     let result = self.0.chain.pass_on(&self.0, method, arguments);

@@ -7,6 +7,7 @@ use super::object::{Function, Object, Receiver};
 macro_rules! interfaces {
     ($family:ident: $($id:literal { $($method:ident($arguments:literal))* })*) => {
         #[derive(Clone, Copy, PartialEq, Eq)]
+        #[allow(clippy::enum_variant_names, reason = "the names are the runtime's")]
         pub enum $family { $($($method,)*)* }
 
         impl $family {

@@ -70,7 +70,7 @@ extern "system" fn create(this: &Factory, _outer: usize, id: &Guid, out: &mut Fo
     guarded(|| {
         let object = Object::create(Callbacks(Arc::new(Profiler::new(this.1))));
         // SAFETY: it was just made, with one reference.
-        *out = unsafe { (object.query(id), object.release()).0 }.unwrap_or(Foreign::NULL);
+        *out = unsafe { object.narrow(|object| object.query(id)) }.unwrap_or(Foreign::NULL);
         if *out == Foreign::NULL { NO_INTERFACE } else { OK }
     })
 }

@@ -49,7 +49,7 @@ impl<R: Receiver> Object<R> {
             // SAFETY: the caller holds a reference.
             let is_known = *id == Guid::new(UNKNOWN_ID) || unsafe { &*this }.receiver.has_interface(id);
             *out = if is_known { this.cast() } else { std::ptr::null() };
-            if is_known { (Self::add_reference(this), OK).1 } else { NO_INTERFACE }
+            is_known.then(|| Self::add_reference(this)).map_or(NO_INTERFACE, |_| OK)
         })
     }
 
@@ -163,6 +163,17 @@ impl Foreign {
         (1..=ids.len())
             .rev()
             .find_map(|count| Some((unsafe { self.query(&Guid::new(ids[count - 1])) }?, count)))
+    }
+
+    /// Gives up this interface for the one that `ask` gets of it.
+    ///
+    /// # Safety
+    /// The caller must hold a reference.
+    pub unsafe fn narrow<T>(self, ask: impl FnOnce(Self) -> T) -> T {
+        let found = ask(self);
+        // SAFETY: the caller's promise.
+        unsafe { self.release() };
+        found
     }
 
     /// # Safety

@@ -129,17 +129,11 @@ impl Runtime {
     /// The same, and also each method that has inlined one of them. Returns the precompiled ones among those.
     pub fn rejit_with_inliners(&self, methods: &[MethodKey]) -> Result<Vec<MethodKey>, HResult> {
         // The runtime's own search crashes some versions if a method is not loaded, and then the JIT has not inlined it.
-        let is_loaded = |method: &MethodKey| {
+        let is_loaded = |&MethodKey { module, token }: &MethodKey| {
             // SAFETY: it gives an id.
-            matches!(
-                unsafe {
-                    self.call(
-                        Info::GetFunctionFromToken,
-                        &[method.module, method.token as usize, out(&mut 0usize)],
-                    )
-                },
-                OK | IS_GENERIC
-            )
+            let result =
+                unsafe { self.call(Info::GetFunctionFromToken, &[module, token as usize, out(&mut 0usize)]) };
+            matches!(result, OK | IS_GENERIC)
         };
         let (loaded, mut others): (Vec<_>, Vec<_>) =
             methods.iter().partition(|method| self.has(Info::RequestReJITWithInliners) && is_loaded(method));
@@ -181,9 +175,9 @@ impl Runtime {
         // SAFETY: the threads are stopped while their stacks are walked, and the callback has the form that is asked for.
         unsafe {
             // It fails while a collection has stopped them.
-            let suspend = |_| {
+            let suspend = |attempt| {
+                std::thread::sleep(std::time::Duration::from_millis(if attempt == 0 { 0 } else { 2 }));
                 self.call(Info::SuspendRuntime, &[]) >= 0
-                    || (std::thread::sleep(std::time::Duration::from_millis(2)), false).1
             };
             if !(0..ATTEMPTS).any(suspend) {
                 meanwhile();

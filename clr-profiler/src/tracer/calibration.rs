@@ -30,14 +30,18 @@ fn measure(frame: u64) -> Option<[f64; 3]> {
     let before = nodes.map(|node| paths.read(node).ticks);
     (0..TRIAL_CALLS).for_each(|_| on_leave(on_enter(TRIAL[1])));
     (0..=TRIAL_CALLS).for_each(|_| on_step(TRIAL[2], frame));
-    Some([0, 1, 2].map(|index| paths.read(nodes[index]).ticks.saturating_sub(before[index]) as f64 / TRIAL_CALLS as f64))
+    Some([0, 1, 2].map(|index| {
+        paths.read(nodes[index]).ticks.saturating_sub(before[index]) as f64 / TRIAL_CALLS as f64
+    }))
 }
 
 #[cold]
 #[inline(never)]
 fn trial() {
     let frame = on_enter(TRIAL[0]);
-    if let (Some(ticks), Ok(mut trials)) = (measure(frame), TRIALS.try_lock()) && trials.len() < trials.capacity() {
+    if let (Some(ticks), Ok(mut trials)) = (measure(frame), TRIALS.try_lock())
+        && trials.len() < trials.capacity()
+    {
         trials.push(ticks);
     }
     on_leave(frame);

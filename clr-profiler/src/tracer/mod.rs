@@ -32,6 +32,7 @@ const WITHDRAWN: &str =
 
 thread_local! {
     /// The probes of the method that an exception is passing through, if that has no handler to leave by.
+    #[allow(clippy::missing_const_for_thread_local, reason = "it is const, which clippy misses for MinGW")]
     static UNWINDING: Cell<Option<(u32, u32)>> = const { Cell::new(None) };
 }
 
@@ -117,7 +118,8 @@ impl Tracer {
         let _no_request = lock(&self.requesting);
         lock(&self.taken).retain(|method| method.module != module);
         self.with(|recording| {
-            (recording.announced.remove(&module), recording.unplanned.remove(&module));
+            recording.announced.remove(&module);
+            recording.unplanned.remove(&module);
             recording.methods.retain(|method, _| method.module != module);
             recording.inliners.retain(|method| method.module != module);
         });
@@ -132,7 +134,10 @@ impl Tracer {
                 let key = MethodKey { module, token: planned.token };
                 match taken.contains(&key) {
                     true => recording.untraced(planned.probe, TAKEN),
-                    false => _ = (recording.methods.insert(key, planned.into()), keys.push(key)),
+                    false => {
+                        recording.methods.insert(key, planned.into());
+                        keys.push(key);
+                    }
                 }
             }
             keys.sort_unstable();
@@ -153,7 +158,9 @@ impl Tracer {
     /// `control` must be the method's `ICorProfilerFunctionControl`.
     pub unsafe fn rewrite(&self, runtime: &Runtime, key: MethodKey, control: Foreign) {
         let find = |recording: &mut Recording| {
-            recording.methods.get(&key).cloned().or_else(|| (recording.inliners.insert(key), None).1)
+            let planned = recording.methods.get(&key).cloned();
+            recording.inliners.extend(planned.is_none().then_some(key));
+            planned
         };
         let Some(planned) = self.with(find).flatten() else { return };
         let rewrite = || -> Result<bool, Refusal> {

@@ -17,6 +17,8 @@ pub const BLOCK: u32 = 16;
 /// Enough for any index, so that none needs a check.
 pub const INDEX_BITS: u32 = 22;
 const BUCKET_BITS: u32 = 20;
+/// Far more than any has, unless a late probe has made a loop of it.
+const LONGEST_BUCKET: usize = 256;
 
 static PATHS: OnceLock<Paths> = OnceLock::new();
 
@@ -97,9 +99,14 @@ impl Paths {
         self.used.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + BLOCK)).ok()
     }
 
+    fn or_lost(&self, node: Option<u32>) -> Option<u32> {
+        self.lost.fetch_add(node.is_none().into(), Relaxed);
+        node
+    }
+
     /// Returns the root of a new thread.
     pub fn add_thread(&self, tid: u32) -> Option<u32> {
-        let root = self.take_block(MAX_PATHS + SPARE_PATHS)?;
+        let root = self.or_lost(self.take_block(MAX_PATHS + SPARE_PATHS))?;
         self.thread(root).current().store(root, Relaxed);
         self.thread(root).free_node().store(root + 2, Relaxed);
         self.fill(root, root, tid, ROOT);
@@ -108,15 +115,16 @@ impl Paths {
 
     fn fill(&self, index: u32, root: u32, parent: u32, probe: u32) {
         let node = self.node(index);
-        (node.parent.store(parent, Relaxed), node.root.store(root, Relaxed));
+        node.parent.store(parent, Relaxed);
+        node.root.store(root, Relaxed);
         node.probe.store(probe, Release);
     }
 
     #[inline(always)]
     fn find(&self, parent: u32, probe: u32) -> Option<u32> {
         let mut index = self.buckets.get(bucket_of(parent, probe))?.load(Acquire);
-        while index != 0 {
-            let node = self.node(index);
+        for _ in 0..LONGEST_BUCKET {
+            let node = self.node(Some(index).filter(|&index| index != 0)?);
             if (node.parent.load(Relaxed), node.probe.load(Relaxed)) == (parent, probe) {
                 return Some(index);
             }
@@ -132,7 +140,10 @@ impl Paths {
             .or_else(|| self.take_block(limit))?;
         free.store(index + 1, Relaxed);
         self.fill(index, root, parent, probe);
-        let link = |first| (self.node(index).next.store(first, Relaxed), Some(index)).1;
+        let link = |first| {
+            self.node(index).next.store(first, Relaxed);
+            Some(index)
+        };
         self.buckets.get(bucket_of(parent, probe))?.fetch_update(Release, Relaxed, link).ok().map(|_| index)
     }
 
@@ -142,7 +153,7 @@ impl Paths {
             self.find(parent, probe).or_else(|| self.add(root, parent, probe, MAX_PATHS + SPARE_PATHS))
         };
         let child = self.add(root, parent, probe, MAX_PATHS).or_else(|| spare(spare(root, OVERFLOW)?, probe));
-        child.or_else(|| (self.lost.fetch_add(1, Relaxed), None).1)
+        self.or_lost(child)
     }
 
     /// The node for a probe under `parent`, which is made if it is new.
@@ -172,6 +183,7 @@ impl Paths {
     pub fn clear(&self) {
         // SAFETY: both are only atomic integers.
         unsafe { (self.nodes.zero(self.len() as usize), self.buckets.zero(self.buckets.len())) };
-        (self.used.store(BLOCK, Relaxed), self.lost.store(0, Relaxed));
+        self.used.store(BLOCK, Relaxed);
+        self.lost.store(0, Relaxed);
     }
 }

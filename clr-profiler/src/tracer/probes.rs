@@ -1,4 +1,5 @@
-//! The functions that instrumented code calls. The runtime takes them for managed code, so they never wait.
+//! The functions that instrumented code calls. The runtime takes them for managed code, so a collection
+//! waits for them, and only a thread's first call takes a lock.
 //!
 //! Each reads the clock once, and gives the time since the last reading to the thread's current node.
 
@@ -26,6 +27,7 @@ pub static NEW_THREADS: Mutex<Vec<(u32, String)>> = Mutex::new(Vec::new());
 
 thread_local! {
     /// This thread's root, and the epoch that it is for.
+    #[allow(clippy::missing_const_for_thread_local, reason = "it is const, which clippy misses for MinGW")]
     static ROOT: Cell<(u32, u32)> = const { Cell::new((0, 0)) };
 }
 
@@ -49,7 +51,11 @@ pub fn ticks() -> u64 {
 #[inline(always)]
 fn apart<T>(probe: impl FnOnce() -> T) -> T {
     // SAFETY: every processor that runs .NET has it.
-    unsafe { (_mm_lfence(), probe(), _mm_lfence()).1 }
+    let fence = || unsafe { _mm_lfence() };
+    fence();
+    let result = probe();
+    fence();
+    result
 }
 
 /// A thread that moves to another processor may see the clock go back a little.
@@ -78,7 +84,7 @@ fn count(paths: &Paths, root: u32, node: u32, probe: u32) {
 #[cold]
 fn add_thread(paths: &Paths, epoch: u32) -> Option<u32> {
     let (tid, name) = sampler::own_thread();
-    let root = paths.add_thread(tid).or_else(|| (paths.lost.fetch_add(1, Relaxed), None).1)?;
+    let root = paths.add_thread(tid)?;
     lock(&NEW_THREADS).push((tid, name));
     ROOT.try_with(|own| own.set((root, epoch))).ok().map(|()| root)
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use profiler_link::{Costs, Message, Path, ROOT, now};
 use zerocopy::IntoBytes;
 
+use super::calibration;
 use super::paths::{BLOCK, Paths};
 use super::probes::ticks;
-use super::calibration;
 
 const BLOCKS_IN_MESSAGE: usize = 256;
 

@@ -37,11 +37,8 @@ impl Session<'_> {
     /// Turns the probes on. Those of a launch are on before any code runs.
     fn begin_counting(&self, is_starting: bool, out: &mut Vec<u8>) {
         let tracer = &self.profiler.tracer;
-        match if is_starting {
-            (probes::turn_on(), Some(Vec::new())).1
-        } else {
-            self.runtime.methods_on_stacks(probes::turn_on)
-        } {
+        is_starting.then(probes::turn_on);
+        match if is_starting { Some(Vec::new()) } else { self.runtime.methods_on_stacks(probes::turn_on) } {
             Some(running) => {
                 _ = tracer.with(|recording| {
                     let probes = Vec::from_iter(
@@ -124,12 +121,17 @@ pub fn run(
     let (is_starting, mut out) = (go.is_some(), Vec::new());
     let session = match begin(profiler, runtime, is_starting) {
         Ok(session) => session,
-        Err(reason) => return Ok((Message::Refused(&reason.to_string()).write(now(), 0, &mut out), out).1),
+        Err(reason) => {
+            Message::Refused(&reason.to_string()).write(now(), 0, &mut out);
+            return Ok(out);
+        }
     };
     let (mut reporter, mut report_at, mut planned_at) = (Reporter::new(session.paths), None, now());
     let mut is_stopped = false;
     while !is_stopped && !profiler.is_exiting.load(Ordering::SeqCst) {
-        if report_at.is_none() && profiler.tracer.with(|recording| recording.unplanned.is_empty()) == Some(true) {
+        if report_at.is_none()
+            && profiler.tracer.with(|recording| recording.unplanned.is_empty()) == Some(true)
+        {
             session.begin_counting(is_starting, &mut out);
             // This makes room for the first trials.
             reporter.costs();
@@ -142,7 +144,11 @@ pub fn run(
         }
         session.take_news(&mut out);
         let module = profiler.tracer.with(|recording| recording.to_announce.pop_front()).flatten();
-        module.as_ref().map_or(Message::Tick, |(loaded, path)| Message::Loaded(*loaded, path)).write(now(), 0, &mut out);
+        module.as_ref().map_or(Message::Tick, |(loaded, path)| Message::Loaded(*loaded, path)).write(
+            now(),
+            0,
+            &mut out,
+        );
         channel.write_all(out.drain(..).as_slice())?;
         // Nothing is sent while a plan is due, or each side could wait for the other to read.
         let mut awaits_plan = module.is_some();

@@ -55,11 +55,12 @@ impl LoadedAssembly {
         Some(Self { assembly, intrinsic: OnceCell::new() })
     }
 
-    /// Copies its metadata, so that reading all of it is quick, and outlives the process.
-    pub fn copy_metadata(&mut self) -> Option<()> {
-        self.assembly.metadata =
-            Some(Metadata::parse(self.assembly.image.as_ref()?.metadata_bytes()?.into())?);
-        Some(())
+    /// Copies its metadata, so that reading all of it is quick, and outlives the process. Returns its size.
+    pub fn copy_metadata(&mut self) -> Option<usize> {
+        let bytes = self.assembly.image.as_ref()?.metadata_bytes()?;
+        let len = bytes.len();
+        self.assembly.metadata = Some(Metadata::parse(bytes.into())?);
+        Some(len)
     }
 
     /// Its name and build.

@@ -50,20 +50,20 @@ impl Paths {
             gains.get_mut(index as usize).into_iter().for_each(|gain| gain.0 = ticks);
         }
         let mut changed = Vec::new();
-        for index in 0..self.states.len() {
+        for (index, (pending, gain)) in gains.iter_mut().enumerate() {
             let State { latest, calls, ticks, tid } = self.states[index];
             let parent = self.states[..index].get(latest.parent as usize);
             let found = match planner.is_statement(latest.probe) {
                 _ if latest.probe == ROOT => Some(latest.parent),
                 known => known.and(parent).and_then(|parent| parent.tid),
             };
-            let ticks_now = latest.ticks.saturating_add(gains[index].0).max(ticks);
+            let ticks_now = latest.ticks.saturating_add(*pending).max(ticks);
             self.states[index].tid = found;
             if let Some(found) = found.filter(|_| {
                 latest.probe != ROOT && (tid.is_none() || (latest.calls, ticks_now) != (calls, ticks))
             }) {
                 (self.states[index].calls, self.states[index].ticks) = (latest.calls, ticks_now);
-                gains[index].1 = (ticks_now - ticks) as f64;
+                *gain = (ticks_now - ticks) as f64;
                 let calls = latest.calls.saturating_sub(calls).min(MAX_AMOUNT);
                 changed.push(Count {
                     path: index as u32,

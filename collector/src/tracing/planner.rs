@@ -13,7 +13,8 @@ use crate::host::target::ProcTarget;
 
 const METHOD_TOKEN: u32 = 0x0600_0000;
 /// Far more methods and statements than any process has.
-const MAX_PROBES: usize = 1 << 24;
+const MAX_PROBES: usize = 1 << 22;
+const MAX_METADATA_BYTES: usize = 1 << 30;
 
 struct Probe {
     assembly: Rc<LoadedAssembly>,
@@ -27,6 +28,7 @@ pub struct Planner {
     target: Rc<ProcTarget>,
     /// From [`FIRST_PROBE`] on.
     probes: Vec<Probe>,
+    metadata_bytes: usize,
 }
 
 fn is_application(name: &str, path: &str) -> bool {
@@ -37,7 +39,7 @@ fn is_application(name: &str, path: &str) -> bool {
 
 impl Planner {
     pub fn new(options: TracingOptions, target: Rc<ProcTarget>) -> Self {
-        Self { options, target, probes: Vec::new() }
+        Self { options, target, probes: Vec::new(), metadata_bytes: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,9 +63,10 @@ impl Planner {
         if is_excluded(stem) || is_excluded(&name) || !(is_whole || include.is_some()) {
             return plan;
         }
-        let Some(assembly) =
-            opened.and_then(|mut assembly| assembly.copy_metadata().map(|()| Rc::new(assembly)))
-        else {
+        let copied = opened
+            .filter(|_| self.metadata_bytes < MAX_METADATA_BYTES)
+            .and_then(|mut assembly| Some((assembly.copy_metadata()?, Rc::new(assembly))));
+        let Some((metadata_bytes, assembly)) = copied else {
             let reason =
                 if loaded.base == 0 { "it was made at run time" } else { "its metadata cannot be read" };
             news.untraced.extend(
@@ -113,6 +116,7 @@ impl Planner {
             };
             self.probes.extend([None].into_iter().chain(statements.into_iter().map(Some)).map(probe));
         }
+        self.metadata_bytes += if plan.methods.is_empty() { 0 } else { metadata_bytes };
         let fault =
             (counts_lines && !plan.methods.is_empty()).then(|| assembly.pdb_fault(&*self.target)).flatten();
         news.notes.extend(fault.map(|fault| format!("{name} has calls but no lines, since {fault}.")));

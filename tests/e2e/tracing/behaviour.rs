@@ -71,11 +71,11 @@ fn the_compiler_makes_the_same_bytes_with_all_of_it_traced() {
         "{}",
         report["quality"]
     );
-    let reasons = report["untraced"].as_array().unwrap().iter().map(|row| row["reason"].as_str().unwrap());
+    let mut reasons =
+        report["untraced"].as_array().unwrap().iter().map(|row| row["reason"].as_str().unwrap());
     assert_eq!(
         reasons
-            .filter(|reason| !reason.starts_with("the JIT may") && !reason.starts_with("the runtime itself"))
-            .next(),
+            .find(|reason| !reason.starts_with("the JIT may") && !reason.starts_with("the runtime itself")),
         None
     );
 }
@@ -124,11 +124,9 @@ fn re_encode(path: &Path) -> [usize; 2] {
     };
     let is_same = |row| {
         let place = format!("row {row} of {}", path.display());
+        let read = |len| assembly.body(row, len).unwrap();
         let bytes =
-            [1 << 10, 1 << 20].map(|len| move |assembly: &LoadedAssembly| assembly.body(row, len).unwrap());
-        let bytes = Some(bytes[0](&assembly))
-            .filter(|start| Body::decode(start).is_ok())
-            .unwrap_or_else(|| bytes[1](&assembly));
+            Some(read(1 << 10)).filter(|start| Body::decode(start).is_ok()).unwrap_or_else(|| read(1 << 20));
         let decoded = Body::decode(&bytes).expect(&place);
         let encoded = decoded.0.encode().bytes;
         assert_eq!(Body::decode(&encoded).expect(&place), decoded, "{place}");

@@ -20,9 +20,11 @@ fn waits_keep_their_reason_and_stack_and_events_are_counted() {
         let mut target = Target::start(&mut wine::exec(major, &TIMELINE));
         let (snapshot, facts) = record_step(&wine, "Timeline", &mut target, "waits");
         check_waits(&snapshot, &facts);
-        let (snapshot, _) = record_step(&wine, "Timeline", &mut target, "exceptions");
-        assert_eq!(method(&snapshot.json(&["--measure", "exceptions"]), "Runtime.Parse")["self"], 700.0);
-        assert_eq!(table(&snapshot, "exceptions")["accuracy"], "exact");
+        if major == wine::WITH_EXCEPTIONS {
+            let (snapshot, _) = record_step(&wine, "Timeline", &mut target, "exceptions");
+            assert_eq!(method(&snapshot.json(&["--measure", "exceptions"]), "Runtime.Parse")["self"], 700.0);
+            assert_eq!(table(&snapshot, "exceptions")["accuracy"], "exact");
+        }
         assert!(target.finish());
     }
 }

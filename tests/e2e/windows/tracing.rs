@@ -7,42 +7,40 @@ use super::*;
 use crate::tracing::behaviour::recorded_output;
 use crate::tracing::{LINES, TRACING, assert_calls, chaining, check_counts, check_lines, reason};
 
-fn calls(major: u32) -> Command {
-    wine::exec(major, &CALLS)
+fn calls() -> Command {
+    wine::exec(wine::WITH_EXCEPTIONS, &CALLS)
 }
 
 #[test]
 fn a_launch_and_an_attach_count_calls_and_lines_and_change_nothing() {
     let wine = Wine::start();
-    for major in wine::RUNTIMES {
-        let alone = stdout(calls(major).arg("shapes").output().unwrap());
-        let (output, snapshot) =
-            recorded_output(wine.clrscope, calls(major).args(["shapes", "counts", "lines"]), LINES);
-        assert_eq!(output, alone);
-        check_counts(&snapshot);
-        check_lines(&snapshot);
+    let alone = stdout(calls().arg("shapes").output().unwrap());
+    let (output, snapshot) =
+        recorded_output(wine.clrscope, calls().args(["shapes", "counts", "lines"]), LINES);
+    assert_eq!(output, alone);
+    check_counts(&snapshot);
+    check_lines(&snapshot);
 
-        let mut target = Target::start(&mut calls(major));
-        target.step("counts");
-        let recorder = wine.clrscope.start(&[&["-p", "Calls"], TRACING].concat());
-        target.step("counts");
-        let snapshot = recorder.interrupt();
-        check_counts(&snapshot);
-        assert!(reason(&snapshot.json(&[]), "Program.Main").contains("already running") && target.finish());
-    }
+    let mut target = Target::start(&mut calls());
+    target.step("counts");
+    let recorder = wine.clrscope.start(&[&["-p", "Calls"], TRACING].concat());
+    target.step("counts");
+    let snapshot = recorder.interrupt();
+    check_counts(&snapshot);
+    assert!(reason(&snapshot.json(&[]), "Program.Main").contains("already running") && target.finish());
 }
 
 #[test]
 fn another_profiler_wins_each_conflict_and_sees_the_same_callbacks() {
     let (wine, agent) = (Wine::start(), OtherProfiler::rewriting(true));
-    chaining::check_withdrawal(wine.clrscope, &agent, calls(10), TRACING);
-    chaining::check_refusal(wine.clrscope, &agent, calls(8));
-    chaining::check_same_callbacks(wine.clrscope, &agent, || calls(10));
+    chaining::check_withdrawal(wine.clrscope, &agent, calls(), TRACING);
+    chaining::check_refusal(wine.clrscope, &agent, calls());
+    chaining::check_same_callbacks(wine.clrscope, &agent, calls);
 }
 
 #[test]
 fn with_only_net_framework_s_interfaces_and_variables_it_still_traces_and_chains() {
-    let (wine, agent, mut program) = (Wine::start(), OtherProfiler::rewriting(true), calls(8));
+    let (wine, agent, mut program) = (Wine::start(), OtherProfiler::rewriting(true), calls());
     program
         .args(["answers", "counts"])
         .env("CLRSCOPE_INTERFACES", "framework")

@@ -22,8 +22,7 @@ static unsafe class Stress
 
     static void CatchFault()
     {
-        // Wine 8 does not always turn a fault into an exception.
-        try { nothing = OperatingSystem.IsWindows() ? throw new NullReferenceException() : nothing.ToString(); } catch (NullReferenceException) { }
+        try { nothing = nothing.ToString(); } catch (NullReferenceException) { }
     }
 
     [UnmanagedCallersOnly]
@@ -52,7 +51,8 @@ static unsafe class Stress
         Forever(() =>
         {
             for (int i = 0; i < 1000; i++) kept = new byte[i];
-            CatchFault();
+            // Under Wine 8, the runtime that can free dynamic methods cannot be trusted to throw.
+            if (!OperatingSystem.IsWindows()) CatchFault();
             var brief = new Thread(() => Shapes.Burn(1, 200_000));
             brief.Start();
             brief.Join();

@@ -86,7 +86,8 @@ impl Pumps {
         let (owner, time) =
             LAST_MESSAGES.get(self.0.len()).filter(|_| self.0.iter().all(|hooked| hooked.tid != tid))?;
         // A thread that is frozen already is so from now on.
-        (owner.store(tid, Relaxed), time.store(now(), Relaxed));
+        owner.store(tid, Relaxed);
+        time.store(now(), Relaxed);
         CALL_NEXT_HOOK.store(export("user32.dll", c"CallNextHookEx")? as usize, Relaxed);
         // SAFETY: that is the function's own type.
         let set =

@@ -57,11 +57,11 @@ impl Launch {
         if cfg!(windows) {
             // .NET Framework has no slot but the main one.
             settings.extend(chaining::variables(true, &own_variable, (&path, None)));
-            settings.push((variables::connect(Role::Tracer), address.clone()));
         }
         // A process that the program starts after the recording still needs the library, to load the other profiler.
         let is_chained = role == Role::Tracer && chaining::holder(false, &own_variable).is_some();
-        let placed = if is_chained { (placed.keep(), None).1 } else { Some(placed) };
+        let mut placed = Some(placed);
+        placed.take_if(|_| is_chained).into_iter().for_each(Placed::keep);
         Ok((
             Self { address, _placed: placed },
             settings.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),

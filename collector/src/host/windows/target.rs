@@ -130,10 +130,10 @@ impl ProcTarget {
 
     pub fn is_32_bit(&self) -> bool {
         let mut is_32_bit = 0;
-        // SAFETY: the handle is open.
-        self.handle
-            .iter()
-            .for_each(|handle| _ = unsafe { IsWow64Process(handle.as_raw_handle(), &mut is_32_bit) });
+        if let Some(handle) = &self.handle {
+            // SAFETY: the handle is open.
+            unsafe { IsWow64Process(handle.as_raw_handle(), &mut is_32_bit) };
+        }
         is_32_bit != 0
     }
 
