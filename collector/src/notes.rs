@@ -13,6 +13,8 @@ use crate::timeline::TimelineOptions;
 
 pub const NOBODY_JOINED: &str = "No process loaded the profiler library, so nothing was recorded. It needs a 64-bit .NET program, with profilers not turned off (DOTNET_EnableDiagnostics).";
 
+pub const NO_CALLS: &str = "No traced method was called. The process may have been idle; otherwise choose its methods with --include.";
+
 pub fn about_rate(asked: u32, achieved: u32) -> Option<String> {
     let limit = if cfg!(windows) {
         "Suspending threads takes time"

@@ -74,6 +74,8 @@ pub struct Process {
     pub has_run: bool,
     /// Whether it may be gone: its first thread is, or news was lost.
     pub may_be_gone: bool,
+    /// Whether its library may have more to say, which can arrive well after it has exited.
+    pub is_reporting: bool,
     row: snapshot::Process,
     /// The row as the file has it.
     written_row: Option<snapshot::Process>,
@@ -110,6 +112,7 @@ impl Process {
             gone_at: None,
             has_run: false,
             may_be_gone: false,
+            is_reporting: false,
             written_row: None,
             loss: None,
             has_runtime: false,

@@ -122,6 +122,7 @@ impl Processes {
         let shared =
             self.add_image(ProcTarget::new(pid, None).with_memory(joined.memory.take()), String::new());
         let mut process = shared.borrow_mut();
+        process.is_reporting = true;
         process.space.ask_for_mappings();
         process.read_mappings(0);
         let age = if joined.hold.is_some() { Duration::ZERO } else { process.age() };
@@ -181,9 +182,10 @@ impl Processes {
     /// Returns the pids that are free again.
     pub fn sweep(&mut self, time: u64) -> Vec<u32> {
         self.by_key.retain(|_, process| Rc::strong_count(process) > 1 || process.borrow().events.is_some());
-        let gone = self
-            .by_pid
-            .extract_if(|_, process| process.borrow().gone_at.is_some_and(|gone_at| gone_at <= time));
+        let gone = self.by_pid.extract_if(|_, process| {
+            let process = process.borrow();
+            !process.is_reporting && process.gone_at.is_some_and(|gone_at| gone_at <= time)
+        });
         gone.map(|(pid, _)| pid).collect()
     }
 }

@@ -45,6 +45,8 @@ pub enum RecordKind {
     Code(Box<CodeEvent>),
     /// The thread has a window, and took a message.
     Pump,
+    /// No more will be heard from the process's library.
+    Parted,
     Traced(Box<crate::tracing::Traced>),
     Note(String),
 }

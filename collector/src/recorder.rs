@@ -326,6 +326,7 @@ impl<W: Write> Recorder<W> {
             }
             (_, None) | (RecordKind::Traced(_), _) => {}
             (RecordKind::Code(event), Some(process)) => process.borrow_mut().space.code_event(time, *event),
+            (RecordKind::Parted, Some(process)) => process.borrow_mut().is_reporting = false,
             (RecordKind::Pump, Some(process)) => {
                 let (ThreadId(thread), _) =
                     process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);

@@ -319,6 +319,8 @@ impl Plan {
         self.report_rate(&mut inputs.recorder);
         if self.kind == BackendKind::InProcess && !inputs.recorder.processes.has_had_any() {
             inputs.recorder.writer.note(notes::NOBODY_JOINED.to_owned());
+        } else if self.options.tracing.is_some() && inputs.recorder.take_tally().calls == 0 {
+            inputs.recorder.writer.note(notes::NO_CALLS.to_owned());
         }
         inputs.recorder.finish()
     }

@@ -76,3 +76,8 @@ pub fn now() -> u64 {
     unsafe { (QueryPerformanceCounter(&mut ticks), QueryPerformanceFrequency(&mut frequency)) };
     (i128::from(ticks) * 1_000_000_000 / i128::from(frequency)) as u64
 }
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() }
+}

@@ -203,7 +203,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn messages_come_back_and_a_cut_one_is_an_error(time: u64, tid: u32, text: String, cut: prop::sample::Index) {

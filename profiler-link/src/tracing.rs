@@ -104,3 +104,23 @@ impl Plan {
         Ok(Self { module, methods })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_plan_comes_back_and_a_cut_one_is_an_error(module: u64, methods: Vec<(u32, u32, Vec<u32>)>, cut: prop::sample::Index) {
+            let methods = methods.into_iter().map(|(token, probe, statements)| Planned { token, probe, statements }).collect();
+            let plan = Plan { module, methods };
+            let bytes = &plan.to_bytes()[1..];
+            prop_assert!(Plan::read(&mut &bytes[..cut.index(bytes.len())]).is_err());
+            prop_assert_eq!(Plan::read(&mut &bytes[..]).unwrap(), plan);
+        }
+    }
+}

@@ -103,5 +103,6 @@ fn two_hundred_attaches_of_the_library_leave_nothing_behind() {
     for major in [6, 10] {
         library::cycle_recorders(CLRSCOPE, major, 200, &["--backend", "in-process"]);
     }
+    library::cycle_recorders(CLRSCOPE, 10, 200, &["--mode", "line-by-line"]);
     library::cycle_recorders_under_wine(&Wine::start(), 200);
 }

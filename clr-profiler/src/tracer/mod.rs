@@ -67,8 +67,8 @@ pub struct Tracer {
     /// Held for a request to compile again, so that its modules stay loaded and another profiler's comes after it.
     requesting: Mutex<()>,
     has_unguarded: AtomicBool,
-    /// Set where the runtime does not keep changed methods from being inlined.
-    minds_inlining: AtomicBool,
+    /// Whether `recording` is set, for the callbacks that are too many to take a lock.
+    is_recording: AtomicBool,
 }
 
 impl Probes for Metadata {
@@ -221,8 +221,9 @@ impl Tracer {
         self.with(|recording| recording.methods.contains_key(&key)) == Some(true)
     }
 
+    /// Not every runtime keeps a changed method from being inlined by itself.
     pub fn forbids_inlining(&self, runtime: &Runtime, function: usize) -> bool {
-        self.minds_inlining.load(Relaxed)
+        self.is_recording.load(Relaxed)
             && runtime.definition(function).is_some_and(|key| self.is_tracing(key))
     }
 
@@ -242,6 +243,8 @@ impl Tracer {
     }
 
     pub fn unwinding(&self, runtime: &Runtime, function: usize) {
+        // A compilation that throws is never said to finish.
+        self.compiling(false);
         if self.has_unguarded.load(Relaxed) {
             let probes = runtime
                 .definition(function)

@@ -82,6 +82,7 @@ impl Drop for Session<'_> {
         if self.profiler.is_exiting.load(Ordering::SeqCst) {
             return;
         }
+        tracer.is_recording.store(false, Ordering::Relaxed);
         tracer.has_unguarded.store(false, Ordering::Relaxed);
         // The first code may have inlined what another profiler has changed since.
         if lock(&tracer.taken).is_empty() {
@@ -103,7 +104,7 @@ fn begin<'a>(profiler: &'a Profiler, runtime: &'a Runtime, is_starting: bool) ->
     let session = Session { profiler, runtime, paths: Paths::create()? };
     // A probe that was late for the last recording may have written since.
     session.paths.clear();
-    profiler.tracer.minds_inlining.store(runtime.is_framework(), Ordering::Relaxed);
+    profiler.tracer.is_recording.store(true, Ordering::Relaxed);
     *lock(&profiler.tracer.recording) = Some(Recording::default());
     let mask = masks::MODULES | masks::JIT | masks::EXCEPTIONS | masks::STACK_SNAPSHOTS;
     runtime.monitor(mask).ok_or(io::Error::other("its runtime refused the events that tracing needs"))?;

@@ -93,3 +93,52 @@ impl Paths {
         Traced { counts: changed, ..news }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use zerocopy::IntoBytes;
+
+    use super::*;
+    use crate::TracingOptions;
+    use crate::host::target::ProcTarget;
+
+    fn planner() -> Planner {
+        let options = TracingOptions { counts_lines: false, include: None, exclude: None };
+        Planner::new(options, ProcTarget::new(std::process::id(), None).into())
+    }
+
+    #[test]
+    fn the_probes_time_comes_off_and_time_still_running_counts_once() {
+        let (mut paths, costs) =
+            (Paths::default(), Costs { ns_per_tick: 2.0, inner: 10.0, outer: 5.0, step: 0.0 });
+        let mut report = |caller_ticks, busy| {
+            let rows = [(77, ROOT, 0, 0), (0, OVERFLOW, 1, caller_ticks), (1, OVERFLOW, 100, 900)];
+            paths.update(
+                0,
+                rows.map(|(parent, probe, calls, ticks)| Path { parent, probe, calls, ticks }).as_bytes(),
+            );
+            let counts = paths.count(costs, &[[1, busy]], &planner()).counts;
+            Vec::from_iter(counts.iter().map(|count| (count.tid, count.calls, count.ns)))
+        };
+        // The callee has 100 ticks fewer than its probes took, which come off its caller too.
+        assert_eq!(report(1000, 500), [(77, 1, 2 * (1500 - 10 - 500 - 100)), (77, 100, 0)]);
+        assert_eq!(report(1600, 0), [(77, 0, 200)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn whatever_is_reported_a_path_comes_after_its_parent(reports in prop::collection::vec((0..9u64, prop::collection::vec((0..9u32, 0..5u32, any::<[u64; 2]>()), 0..9), any::<[f64; 4]>(), any::<[u64; 2]>()), 1..5)) {
+            let (mut paths, planner) = (Paths::default(), planner());
+            for (first, rows, [ns_per_tick, inner, outer, step], busy) in reports {
+                let rows = Vec::from_iter(rows.into_iter().map(|(parent, probe, [calls, ticks])| Path { parent, probe, calls, ticks }));
+                paths.update(first, rows.as_bytes());
+                for count in paths.count(Costs { ns_per_tick, inner, outer, step }, &[busy], &planner).counts {
+                    prop_assert!(count.parent < count.path && count.ns.max(count.calls) <= MAX_AMOUNT);
+                }
+            }
+        }
+    }
+}

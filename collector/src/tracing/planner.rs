@@ -11,6 +11,7 @@ use super::TracingOptions;
 use super::rows::{Place, Traced};
 use crate::host::target::ProcTarget;
 
+const PLATFORM_FOLDERS: [&str; 3] = ["/shared/Microsoft.", "dotnet/sdk/", "/Microsoft.NET/"];
 const METHOD_TOKEN: u32 = 0x0600_0000;
 /// Far more methods and statements than any process has.
 const MAX_PROBES: usize = 1 << 22;
@@ -32,18 +33,13 @@ pub struct Planner {
 }
 
 fn is_application(name: &str, path: &str) -> bool {
-    !is_framework(name)
-        && !path.replace('\\', "/").contains("/shared/Microsoft.")
-        && !path.contains(r"\Microsoft.NET\")
+    let path = path.replace('\\', "/");
+    !is_framework(name) && !PLATFORM_FOLDERS.iter().any(|folder| path.contains(folder))
 }
 
 impl Planner {
     pub fn new(options: TracingOptions, target: Rc<ProcTarget>) -> Self {
         Self { options, target, probes: Vec::new(), metadata_bytes: 0 }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.probes.is_empty()
     }
 
     /// Adds what is left out, and why, to `news`.

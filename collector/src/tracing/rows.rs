@@ -87,8 +87,8 @@ impl TracedRows {
         let parent = self.paths.get(count.parent as usize).copied().flatten();
         // A statement takes its method's place in the stack, and so does a state machine that its method starts.
         let replaces = |parent: &PathRows| {
-            let is_starter = |own: &Site| own.name == site.name && !own.is_resumption;
-            site.is_statement || (site.is_resumption && self.sites.get(&parent.probe).is_some_and(is_starter))
+            let method = self.sites.get(&parent.probe).filter(|method| method.name == site.name);
+            method.is_some_and(|method| site.is_statement || (site.is_resumption && !method.is_resumption))
         };
         let caller =
             parent.and_then(|parent| if replaces(&parent) { parent.caller } else { Some(parent.own) });

@@ -58,6 +58,19 @@ fn the_original_code_is_back_after_the_recorder_ends_or_is_killed() {
 }
 
 #[test]
+fn a_target_that_is_killed_keeps_its_earlier_calls_and_says_what_is_missing() {
+    let mut target = Target::start(&mut calls(10));
+    let recorder = CLRSCOPE.attach(target.pid(), TRACING);
+    target.step("counts");
+    let reports_calls = || CLRSCOPE.command(&["report"]).arg(recorder.path()).output().unwrap().stdout;
+    wait_until(|| String::from_utf8(reports_calls()).unwrap().contains("350,000").then_some(()));
+    target.signal(Signal::SIGKILL);
+    let (snapshot, _) = recorder.wait();
+    check_counts(&snapshot);
+    assert!(snapshot.output(&["report"]).contains("was killed or crashed"));
+}
+
+#[test]
 fn time_in_a_call_that_has_not_returned_is_counted() {
     let mut target = Target::start(&mut calls(8));
     let recorder = CLRSCOPE.attach(target.pid(), TRACING);

@@ -115,10 +115,12 @@ fn sampling_needs_no_slot_and_tracing_says_who_has_it_and_how_to_share() {
     assert_eq!(restarted.step("agent")["answers"], 5221);
     assert_calls(&recorder.interrupt().json(&[]), &[("Agent.Untouched", 1)]);
 
-    let (output, snapshot) =
-        recorded_output(CLRSCOPE, agent.load_into(&mut calls(10)).args(["answers", "split"]), IN_PROCESS);
-    assert_eq!(output.trim(), REWRITTEN);
-    snapshot.stacks(&[]).assert_has("Costs.Split", 80.0);
+    for backend in [EBPF, IN_PROCESS] {
+        let (output, snapshot) =
+            recorded_output(CLRSCOPE, agent.load_into(&mut calls(10)).args(["answers", "split"]), backend);
+        assert_eq!(output.trim(), REWRITTEN);
+        snapshot.stacks(&[]).assert_has("Costs.Split", 80.0);
+    }
 }
 
 #[test]

@@ -109,7 +109,7 @@ fn the_scope_can_be_narrowed_and_can_take_in_precompiled_framework_code() {
         assert!(!has_method(&report, "Counts.Inlinable") && !has_method(&report, "Program.Main"));
     });
     let nothing = CLRSCOPE.launch(calls(10).arg("lines"), &[TRACING, &["--include", "Nothing"]].concat());
-    assert!(nothing.output(&["report"]).contains("loaded no method that is in scope"));
+    assert!(nothing.output(&["report"]).contains("No traced method was called"));
 }
 
 #[test]

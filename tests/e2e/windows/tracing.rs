@@ -39,6 +39,16 @@ fn another_profiler_wins_each_conflict_and_sees_the_same_callbacks() {
 }
 
 #[test]
+fn sampling_attaches_beside_another_profiler() {
+    let (wine, agent) = (Wine::start(), OtherProfiler::rewriting(true));
+    let mut target = Target::start(agent.load_into(&mut calls()));
+    let recorder = wine.clrscope.start(&["-p", "Calls"]);
+    target.step("split");
+    recorder.interrupt().stacks(&[]).assert_has("Costs.Split", 80.0);
+    assert_eq!(target.step("agent")["answers"], 5221);
+}
+
+#[test]
 fn with_only_net_framework_s_interfaces_and_variables_it_still_traces_and_chains() {
     let (wine, agent, mut program) = (Wine::start(), OtherProfiler::rewriting(true), calls());
     program

@@ -101,8 +101,9 @@ pub fn attach(pid: u32, link: &Link) -> Result<(), Error> {
     while began.elapsed() < DEADLINE {
         let port = DiagnosticsPort::of(&target).ok_or(Error::Exited(pid))?;
         let reach = async {
-            // The library in the main slot can sample too.
-            for role in [link.role(), Role::Tracer] {
+            // Where nothing can be attached, the library in the main slot samples too.
+            for role in [link.role()].into_iter().chain(attachable(&target).is_err().then_some(Role::Tracer))
+            {
                 if let Ok(channel) = port.connect_to_library(role).await {
                     return Ok(Some(channel));
                 }

@@ -89,8 +89,13 @@ impl Link {
             }
             if has_begun {
                 link.open.fetch_add(1, Ordering::Release);
-                let is_whole = connection.listen().is_ok();
-                connection.sum_up(is_whole);
+                if connection.listen().is_err() && link.tracing.is_some() {
+                    let note = format!(
+                        "Process {} was killed or crashed, so the calls of about its last second are missing.",
+                        connection.target.pid
+                    );
+                    drop(connection.send(0, 0, RecordKind::Note(note)));
+                }
                 drop(link.news.send(News::Closed(connection.target.pid)));
                 link.open.fetch_sub(1, Ordering::Release);
             }
@@ -172,20 +177,6 @@ impl<'a> Connection<'a> {
         };
         traced.counts.iter_mut().for_each(|count| count.tid = self.outer_tid(count.tid));
         Ok(Some(RecordKind::Traced(traced.into())))
-    }
-
-    /// Says what a reader of the counts must know.
-    fn sum_up(&self, is_whole: bool) {
-        let note = match &self.counts {
-            Some(_) if !is_whole => {
-                "was killed or crashed, so the calls of about its last second are missing"
-            }
-            Some(counts) if !counts.has_methods() => {
-                "loaded no method that is in scope. Choose some with --include"
-            }
-            _ => return,
-        };
-        drop(self.send(0, 0, RecordKind::Note(format!("Process {} {note}.", self.target.pid))));
     }
 
     /// A thread that is gone from another pid namespace has no id of ours.

@@ -20,10 +20,6 @@ impl Counts {
         Self { planner: Planner::new(options, target), paths: Paths::default(), busy: Vec::new() }
     }
 
-    pub fn has_methods(&self) -> bool {
-        !self.planner.is_empty()
-    }
-
     /// Threads have the ids that their process knows them by.
     pub fn take(&mut self, message: Message, channel: &mut Channel) -> io::Result<Option<Traced>> {
         let mut news = Traced::default();

@@ -90,6 +90,9 @@ impl Looks {
     }
 
     pub fn take(&mut self, news: News, records: &mut Vec<Record>) {
+        if let News::Closed(pid) = news {
+            records.push(Record { time: raw::now(), pid, tid: 0, kind: RecordKind::Parted });
+        }
         match (news, &mut self.threads) {
             (News::Record(record), _) => records.push(record),
             (News::Look(origin, mut look, stack), threads) => {
