@@ -161,19 +161,21 @@ impl AddressSpace {
     fn recognise_runtime(&mut self, address: u64, mapping: &Mapping) -> Option<()> {
         let file = mapping.file.as_ref().filter(|file| Runtime::may_be_in(file))?;
         let (image, memory) = (self.files.image(file, &*self.target, &self.images)?, self.memory.clone());
-        self.runtime = match &image {
-            Image::Library(library) => Runtime::of_elf(file, &library.elf),
-            Image::Dll(dll) => Runtime::of_dll(dll),
-            Image::Assembly(..) => None,
+        // An assembly inside a single-file program maps the same file, but says nothing of where the program is.
+        let (runtime, base) = match &image {
+            Image::Library(library) => {
+                (Runtime::of_elf(file, &library.elf), bias(library, address, mapping)?)
+            }
+            Image::Dll(dll) => (Runtime::of_dll(dll), mapping.file_base),
+            Image::Assembly(..) => return None,
         };
+        self.runtime = runtime;
         let core_clr = match (self.runtime?, &image) {
             (Runtime::CoreClr(version), Image::Library(library)) => {
-                CoreClr::of_elf(memory, &library.elf, version, bias(library, address, mapping)?)
+                CoreClr::of_elf(memory, &library.elf, version, base)
             }
-            (Runtime::CoreClr(version), Image::Dll(dll)) => {
-                CoreClr::of_dll(memory, dll, version, mapping.file_base)
-            }
-            (Runtime::Framework, Image::Dll(dll)) => CoreClr::of_dll(memory, dll, None, mapping.file_base),
+            (Runtime::CoreClr(version), Image::Dll(dll)) => CoreClr::of_dll(memory, dll, version, base),
+            (Runtime::Framework, Image::Dll(dll)) => CoreClr::of_dll(memory, dll, None, base),
             _ => None,
         };
         self.core_clr = Some((image, core_clr?));
