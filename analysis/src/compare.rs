@@ -105,10 +105,10 @@ pub struct Side<'a> {
 
 /// Two recordings on one basis.
 pub struct Comparison<'a> {
-    sides: [Side<'a>; 2],
+    pub(crate) sides: [Side<'a>; 2],
     /// For each side, what turns a weight into a comparable value, and the weight that one sample has.
-    scales: [(f64, f64); 2],
-    basis: Basis,
+    pub(crate) scales: [(f64, f64); 2],
+    pub(crate) basis: Basis,
 }
 
 impl<'a> Comparison<'a> {
@@ -169,8 +169,8 @@ impl<'a> Comparison<'a> {
         self.change(self.sides.each_ref().map(|side| side.tree.total()))
     }
 
-    /// Every method of either side, the largest change in its own weight first.
-    pub fn methods(&self) -> Vec<MethodChange<'a>> {
+    /// Each method's own weight, total weight and calls, on both sides.
+    pub(crate) fn weights(&self) -> FxHashMap<&'a str, [[u64; 2]; 3]> {
         let mut weights = FxHashMap::<&str, [[u64; 2]; 3]>::default();
         for (index, Side { profile, tree, .. }) in self.sides.iter().enumerate() {
             for spot in hot_spots(profile, tree) {
@@ -180,13 +180,18 @@ impl<'a> Comparison<'a> {
                 calls[index] += spot.calls;
             }
         }
+        weights
+    }
+
+    /// Every method of either side, the largest change in its own weight first.
+    pub fn methods(&self) -> Vec<MethodChange<'a>> {
         let change = |(name, [own, total, calls]): (&'a str, [[u64; 2]; 3])| MethodChange {
             name,
             own: self.change(own),
             total: self.change(total),
             calls: self.change_in_calls(calls),
         };
-        let mut changes = Vec::from_iter(weights.into_iter().map(change));
+        let mut changes = Vec::from_iter(self.weights().into_iter().map(change));
         let size = |change: &MethodChange| [change.own, change.total].map(|change| change.difference().abs());
         changes.sort_by(|left, right| {
             size(right)

@@ -14,6 +14,8 @@ use crate::snapshot::Snapshot;
 named! {
     /// A table of events.
     pub enum Table {
+        /// Regions
+        Regions = "regions",
         /// Requests
         Requests = "requests",
         /// Outgoing requests
@@ -51,6 +53,7 @@ impl Table {
     /// The events in it.
     pub fn kind(self) -> EventKind {
         match self {
+            Self::Regions => EventKind::Region,
             Self::Requests => EventKind::Request,
             Self::HttpCalls => EventKind::HttpCall,
             Self::Sql => EventKind::Sql,
@@ -159,6 +162,7 @@ impl Group {
         Self {
             name: printable(name),
             filter: match table {
+                Table::Regions => ("region", format!("={name}")),
                 Table::Requests => ("request", format!("={name}")),
                 Table::Locks | Table::Awaits => ("method", format!("={name}")),
                 _ => ("name", format!("={name}")),
@@ -264,7 +268,9 @@ impl<'a> Row<'a> {
             EventKind::Activity => serde_json::json!({ "source": detail, "trace": tag }),
             EventKind::PoolChange => serde_json::json!({ "threads": amount }),
             EventKind::Counter | EventKind::Pump => serde_json::json!({ "value": amount }),
-            EventKind::GcPause | EventKind::Await | EventKind::Exception => serde_json::json!({}),
+            EventKind::GcPause | EventKind::Await | EventKind::Exception | EventKind::Region => {
+                serde_json::json!({})
+            }
         };
         Self {
             start: event.time_us as f64 / 1e3,

@@ -29,6 +29,8 @@ pub struct Filters {
     pub activities: Vec<Activity>,
     /// A glob for a request's path, route or trace id, or `#` and its number.
     pub request: Option<String>,
+    /// A glob for the name of a region that the application marked.
+    pub region: Option<String>,
     /// A glob for the type, path, peer or command of an event. Samples pass regardless.
     pub name: Option<String>,
     /// A glob for a method anywhere in the stack.
@@ -46,7 +48,7 @@ pub struct Filters {
 }
 
 /// A pattern that starts with `=` matches only the very text after it.
-pub(crate) fn glob(pattern: &str) -> impl Fn(&str) -> bool + use<> {
+pub fn glob(pattern: &str) -> impl Fn(&str) -> bool + use<> {
     let (exact, glob) =
         (pattern.strip_prefix('=').map(String::from), WildMatch::new_case_insensitive(pattern));
     move |text| exact.as_ref().map_or_else(|| glob.matches(text), |exact| exact == text)

@@ -106,7 +106,9 @@ fn freezes_between_messages(snapshot: &Snapshot, row: usize, messages: Vec<u64>)
         .filter(|sample| Activity::of(sample) == Activity::EventLoop)
         .map(|wait| (wait.time_us, wait.end_us()));
     let end = samples.iter().map(Sample::end_us).max().map(|end| (end, end));
-    let mut answering = Vec::from_iter(messages.into_iter().map(|time| (time, time)).chain(waits).chain(end));
+    let pauses = snapshot.tables.pauses_us.iter().map(|pause| (pause.start, pause.end));
+    let mut answering =
+        Vec::from_iter(messages.into_iter().map(|time| (time, time)).chain(waits).chain(pauses).chain(end));
     answering.sort_unstable();
     let (mut freezes, mut left_at) = (Vec::new(), answering[0].0);
     for (start, end) in answering {
@@ -133,7 +135,13 @@ pub fn freezes(selection: &Selection, ui_thread: Option<&str>) -> Vec<Freeze> {
         if !messages.is_empty() {
             freezes.extend(freezes_between_messages(snapshot, row, messages));
         } else if is_named || ThreadKind::of(thread, tables) == ThreadKind::Main {
-            freezes.extend(freezes_of(snapshot, &Vec::from_iter(&snapshot.samples[row]), is_named));
+            for stretch in tables.stretches_us() {
+                let samples = snapshot
+                    .samples_in(row, &stretch)
+                    .iter()
+                    .filter(|sample| sample.time_us >= stretch.start);
+                freezes.extend(freezes_of(snapshot, &Vec::from_iter(samples), is_named));
+            }
         }
     }
     freezes

@@ -86,6 +86,7 @@ pub fn group_of(kind: EventKind) -> EventGroup {
         EventKind::Sql => EventGroup::Sql,
         EventKind::Await => EventGroup::Async,
         EventKind::Activity => EventGroup::Activities,
+        EventKind::Region => EventGroup::Regions,
         EventKind::PoolChange => EventGroup::ThreadPool,
         EventKind::Counter | EventKind::Pump => EventGroup::Counters,
     }
@@ -116,6 +117,10 @@ pub fn remarks_on(group: EventGroup, tables: &Tables) -> Vec<String> {
 pub fn require(group: EventGroup, tables: &Tables) -> Result<(), String> {
     let name = group.name();
     match accuracy_of(group, tables) {
+        None if group == EventGroup::Regions => {
+            Err("this snapshot has no regions. Mark them in the application with MeasureProfiler.Region"
+                .to_owned())
+        }
         None if group.is_default() => {
             Err(format!("this snapshot has no {name} events. Record a .NET process with --mode timeline"))
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::activity::{ACTIVITIES, Activity};
 use crate::filter::{self, Filters};
+use crate::intervals::Intervals;
 use crate::measure::{self, Measure};
 use crate::snapshot::Snapshot;
 use crate::subsystems::Subsystems;
@@ -20,6 +21,8 @@ pub struct Selection<'a> {
     pub(crate) threads: Vec<bool>,
     stacks: Option<Vec<bool>>,
     pub(crate) contexts: Option<FxHashSet<u32>>,
+    /// By process.
+    pub(crate) regions: Option<Vec<Intervals>>,
     texts: Option<Vec<bool>>,
     /// Collections go by their generation, in place of a text.
     generations: [bool; 3],
@@ -27,6 +30,11 @@ pub struct Selection<'a> {
     only_hides: bool,
     activities: [bool; ACTIVITIES],
     subsystem: Option<(Subsystems, u16)>,
+}
+
+fn overlap(time: &Range<u64>, start_us: u64, duration_ns: u64) -> u64 {
+    let after_start = |time_us: u64| time_us.saturating_sub(start_us).saturating_mul(1000).min(duration_ns);
+    after_start(time.end) - after_start(time.start)
 }
 
 fn kept_stacks(snapshot: &Snapshot, filters: &Filters) -> Option<Vec<bool>> {
@@ -108,6 +116,11 @@ impl<'a> Selection<'a> {
                 .map(|name| subsystem(name, snapshot, filters))
                 .transpose()?,
             contexts: filters.request.as_deref().map(|pattern| contexts_of(pattern, snapshot)),
+            regions: filters
+                .region
+                .as_deref()
+                .map(|pattern| Intervals::of_regions(pattern, snapshot))
+                .transpose()?,
             texts: filters
                 .name
                 .as_deref()
@@ -128,9 +141,19 @@ impl<'a> Selection<'a> {
 
     /// How many nanoseconds of a span lie in the selected time.
     pub fn overlap(&self, start_us: u64, duration_ns: u64) -> u64 {
-        let after_start =
-            |time_us: u64| time_us.saturating_sub(start_us).saturating_mul(1000).min(duration_ns);
-        after_start(self.time.end) - after_start(self.time.start)
+        overlap(&self.time, start_us, duration_ns)
+    }
+
+    fn regions_of(&self, thread: usize) -> Option<&Intervals> {
+        Some(&self.regions.as_ref()?[self.snapshot.tables.threads[thread].process as usize])
+    }
+
+    /// The same for a thread, whose process may have only some regions selected.
+    fn overlap_on(&self, thread: usize, start_us: u64, duration_ns: u64) -> u64 {
+        let Some(regions) = self.regions_of(thread) else { return self.overlap(start_us, duration_ns) };
+        let span = start_us.max(self.time.start)
+            ..start_us.saturating_add(duration_ns.div_ceil(1000)).min(self.time.end);
+        regions.within(span).map(|part| overlap(&part, start_us, duration_ns)).sum()
     }
 
     /// Whether a measure of samples takes in this one, going by its activity.
@@ -178,11 +201,14 @@ impl<'a> Selection<'a> {
         let (inside, after) = rest.split_at(
             rest.partition_point(|sample| sample.time_us.saturating_add(longest_us) < self.time.end),
         );
+        let regions = self.regions_of(thread);
+        let is_selected =
+            |time| self.time.contains(&time) && regions.is_none_or(|regions| regions.touches(time, time));
         let clipped = |sample: &Sample| match sample.state {
-            ThreadState::Running => sample.weight_ns * u64::from(self.time.contains(&sample.time_us)),
-            _ => self.overlap(sample.time_us, sample.weight_ns),
+            ThreadState::Running => sample.weight_ns * u64::from(is_selected(sample.time_us)),
+            _ => self.overlap_on(thread, sample.time_us, sample.weight_ns),
         };
-        for (samples, is_inside) in [(before, false), (inside, true), (after, false)] {
+        for (samples, is_inside) in [(before, false), (inside, regions.is_none()), (after, false)] {
             for sample in samples {
                 let weight = if is_inside { sample.weight_ns } else { clipped(sample) };
                 visit(sample, weight * u64::from(self.keeps_sample(sample)));
@@ -226,6 +252,9 @@ impl<'a> Selection<'a> {
             };
             self.threads[event.thread as usize]
                 && self
+                    .regions_of(event.thread as usize)
+                    .is_none_or(|regions| regions.touches(event.time_us, event.end_us()))
+                && self
                     .stacks
                     .as_ref()
                     .is_none_or(|stacks| stack.map_or(self.only_hides, |stack| stacks[stack.index()]))
@@ -243,15 +272,28 @@ impl<'a> Selection<'a> {
         measure: Measure,
     ) -> impl Iterator<Item = (&'a Event, StackId, u64)> {
         measure.event_kind().into_iter().flat_map(|kind| self.events(kind)).filter_map(move |event| {
-            let weight =
-                measure.amount_of(event).unwrap_or_else(|| self.overlap(event.time_us, event.duration_ns));
+            let weight = measure
+                .amount_of(event)
+                .unwrap_or_else(|| self.overlap_on(event.thread as usize, event.time_us, event.duration_ns));
             Some((event, StackId(event.stack?), weight)).filter(|_| weight > 0)
         })
     }
 
-    /// How many microseconds of the recording are selected.
+    /// How many of the microseconds in which collection was on are selected.
     pub fn duration_us(&self) -> u64 {
-        self.time.end.min(self.snapshot.tables.duration_us).saturating_sub(self.time.start)
+        let tables = &self.snapshot.tables;
+        let time = self.time.start..self.time.end.min(tables.duration_us);
+        let selected = match &self.regions {
+            Some(regions) => {
+                Intervals::from_iter(regions.iter().flat_map(|regions| regions.within(time.clone())))
+            }
+            None => Intervals::from_iter([time]),
+        };
+        tables
+            .stretches_us()
+            .flat_map(|stretch| selected.within(stretch))
+            .map(|part| part.end - part.start)
+            .sum()
     }
 
     /// The same, of the part that has more than samples of the CPU.

@@ -62,8 +62,10 @@ impl Selection<'_> {
         len: usize,
         slot: impl Fn(&Sample) -> (usize, bool) + Sync,
     ) -> Vec<Sum> {
-        let is_whole =
-            self.time == (0..u64::MAX) && self.contexts.is_none() && !self.threads.contains(&false);
+        let is_whole = self.time == (0..u64::MAX)
+            && self.contexts.is_none()
+            && self.regions.is_none()
+            && !self.threads.contains(&false);
         let Some(merged) = is_whole.then(|| self.snapshot.merged_samples()).flatten() else {
             return self.sum_by(len, slot);
         };

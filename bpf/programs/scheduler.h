@@ -210,7 +210,7 @@ int on_exec(u64 *arguments)
 	return 0;
 }
 
-// Adds the threads of an attach or a host that are not known yet, and lists the accounts of all.
+// Adds the threads that are not known yet, and lists the accounts of all.
 SEC("iter/task")
 int scan_threads(struct bpf_iter__task *context)
 {
@@ -220,7 +220,7 @@ int scan_threads(struct bpf_iter__task *context)
 	if (!task || !account || task->flags & (PF_EXITING | PF_IO_WORKER))
 		return 0;
 	struct thread *thread = thread_of(task);
-	int may_be_target = samples_host || (only_pid && (!only_tgid || (u32)task->tgid == only_tgid));
+	int may_be_target = !only_pid || !only_tgid || (u32)task->tgid == only_tgid;
 	u32 pid = thread ? thread->pid : may_be_target ? visible_tid(task->group_leader) : 0;
 	if (thread && samples_host && target_flags(pid) & TARGET_IGNORE) {
 		swap_slot(find_slot(task_key(task), task_key(task)), task_key(task), 0);

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Array, HashMap, MapData, RingBuf};
+use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{BtfTracePoint, Iter, PerfEvent, RawTracePoint};
 pub use aya::util::online_cpus;
 use aya::{Btf, Ebpf, EbpfLoader};
@@ -53,6 +54,7 @@ pub enum Targets<'a> {
     Host(&'a [String]),
 }
 
+const BUCKET_SLOTS: usize = 16;
 const MAX_TARGETS: u32 = 8192;
 const MAX_HOST_VERDICTS: u32 = 32_768;
 const TARGET_FOLLOW_CHILDREN: u32 = 2;
@@ -70,6 +72,8 @@ pub struct Programs {
     samples: RingBuf<MapData>,
     targets: HashMap<MapData, u32, u32>,
     losses: Array<MapData, u64>,
+    /// Those of a timeline, each with its link while it runs.
+    tracers: Vec<(&'static str, Option<BtfTracePointLink>)>,
 }
 
 impl Programs {
@@ -112,6 +116,7 @@ impl Programs {
             samples: samples.try_into()?,
             targets: table.try_into()?,
             losses: losses.try_into()?,
+            tracers: Vec::new(),
         };
         if let Targets::Children = targets {
             programs.targets.insert(std::process::id(), TARGET_FOLLOW_CHILDREN, 0)?;
@@ -141,9 +146,27 @@ impl Programs {
         for (name, tracepoint) in TIMELINE_PROGRAMS.into_iter().chain(optional.into_iter().flatten()) {
             let program: &mut BtfTracePoint = self.program(name).try_into()?;
             program.load(tracepoint, btf)?;
-            program.attach()?;
+            self.tracers.push((name, None));
+        }
+        self.resume_timeline()
+    }
+
+    /// Runs the programs of a timeline, if there are any.
+    pub fn resume_timeline(&mut self) -> Result<(), Error> {
+        for index in 0..self.tracers.len() {
+            let program: &mut BtfTracePoint = self.program(self.tracers[index].0).try_into()?;
+            let link = program.attach()?;
+            self.tracers[index].1 = Some(program.take_link(link)?);
         }
         Ok(())
+    }
+
+    /// Takes them off their tracepoints, and forgets the threads, which they no longer follow.
+    pub fn pause_timeline(&mut self) -> Result<(), Error> {
+        self.tracers.iter_mut().for_each(|(_, link)| *link = None);
+        let buckets = self.object.map_mut("buckets").expect("the embedded object defines this map");
+        let mut buckets: Array<_, [u32; BUCKET_SLOTS]> = buckets.try_into()?;
+        Ok((0..buckets.len()).try_for_each(|index| buckets.set(index, [0; BUCKET_SLOTS], 0))?)
     }
 
     /// The account of each thread in a timeline, in records of [`ACCOUNT_BYTES`](crate::ACCOUNT_BYTES). The threads that an
@@ -157,9 +180,8 @@ impl Programs {
     }
 
     /// Ends the timing of operations, so that the sums in the next scan are the last.
-    pub fn stop_io(&mut self) -> Result<(), Error> {
-        let program: &mut BtfTracePoint = self.program("on_system_call").try_into()?;
-        Ok(program.unload()?)
+    pub fn stop_io(&mut self) {
+        self.tracers.iter_mut().filter(|(name, _)| *name == "on_system_call").for_each(|(_, link)| *link = None);
     }
 
     fn program(&mut self, name: &str) -> &mut aya::programs::Program {

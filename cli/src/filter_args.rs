@@ -35,6 +35,9 @@ pub struct FilterArgs {
     /// Keep the time spent for requests with a matching path, route or trace id
     #[arg(long, value_name = "GLOB")]
     pub request: Option<String>,
+    /// Keep the time inside the regions that the application marked with a matching name
+    #[arg(long, value_name = "GLOB")]
+    pub region: Option<String>,
     /// Keep the events with a matching type, path, peer or command
     #[arg(long, value_name = "GLOB")]
     pub name: Option<String>,
@@ -75,6 +78,7 @@ impl FilterArgs {
             threads: self.thread.clone(),
             activities: self.state.concat(),
             request: self.request.clone(),
+            region: self.region.clone(),
             name: self.name.clone(),
             method: self.method.clone(),
             namespace: self.namespace.clone(),

@@ -43,6 +43,7 @@ fn keep(args: &Keep) -> Result<()> {
         duration: None,
         name_sources,
         timeline: None,
+        is_paused: false,
     };
     let next_file = || store.begin(drop);
     Ok(Recording::attach(args.pid, false, options)?.run_in_files(

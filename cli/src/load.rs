@@ -18,14 +18,20 @@ use crate::times::TimeArgs;
 
 /// The part of a snapshot that a command names, and its stacks by the measure that it names.
 pub fn select<'a>(snapshot: &'a Snapshot, input: &FilterArgs) -> Result<(Selection<'a>, Profile<'a>)> {
+    select_by(snapshot, input, input.measure)
+}
+
+/// The same, by another measure. `None` takes the one that fits.
+pub fn select_by<'a>(
+    snapshot: &'a Snapshot,
+    input: &FilterArgs,
+    measure: Option<Measure>,
+) -> Result<(Selection<'a>, Profile<'a>)> {
     input.times.check(&snapshot.tables).map_err(Error::msg)?;
     let selection = Selection::new(snapshot, &input.filters(snapshot)).map_err(Error::msg)?;
     let is_about_waits = !input.state.is_empty() && snapshot.tables.info.is_timeline;
-    let measure = input.measure.unwrap_or(if is_about_waits {
-        Measure::Wall
-    } else {
-        Measure::default_in(&snapshot.tables)
-    });
+    let measure =
+        measure.unwrap_or(if is_about_waits { Measure::Wall } else { Measure::default_in(&snapshot.tables) });
     measure.require_in(&snapshot.tables).map_err(Error::msg)?;
     let profile = Profile::new(&selection, measure);
     Ok((selection, profile))

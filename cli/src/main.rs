@@ -1,18 +1,17 @@
 //! The `clrscope` command. Results go to standard output, and everything else to standard error.
 
-/// Like `eprintln!`, but a closed terminal or pipe does not end a recording.
-macro_rules! say {
-    ($($arguments:tt)*) => {{
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($arguments)*) + "\n").as_bytes());
-    }};
-}
+#[macro_use]
+mod log;
 
 #[cfg(unix)]
 mod agent;
 mod archive;
 mod args;
 mod compare;
+mod configurations;
+mod control;
 mod doctor;
+mod dottrace;
 mod env;
 mod export;
 mod filter_args;
@@ -29,6 +28,7 @@ mod signals;
 mod source_files;
 mod store;
 mod symbols;
+mod text_file;
 mod times;
 mod units;
 mod view;
@@ -55,14 +55,16 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 fn main() -> ExitCode {
-    let result = match args::Cli::parse().command {
+    let result = match args::Cli::parse_from(dottrace::reordered(std::env::args_os().collect())).command {
         Command::Record(args) => record::run(args),
         #[cfg(unix)]
         Command::Agent(args) => agent::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Report(args) => report::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Export(args) => export::run(&args).map(|()| ExitCode::SUCCESS),
-        Command::Compare(args) => compare::run(&args).map(|()| ExitCode::SUCCESS),
-        Command::View(args) => view::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Compare(args) => compare::run(&args),
+        Command::Start(args) => dottrace::start(args),
+        Command::Attach(args) => dottrace::attach(args),
+        Command::View(args) => view::run(args).map(|()| ExitCode::SUCCESS),
         Command::Env(args) => env::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Keep(args) => keep::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Ps => ps::run().map(|()| ExitCode::SUCCESS),
@@ -74,6 +76,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         complain(&error);
-        ExitCode::FAILURE
+        record::exit_code_of(&error).map_or(ExitCode::FAILURE, ExitCode::from)
     })
 }

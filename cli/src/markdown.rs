@@ -19,7 +19,7 @@ fn code(text: &str) -> String {
 }
 
 /// A table is split at its bars before anything else is read. A backslash before one would undo its escape.
-fn cell(text: &str) -> String {
+pub fn cell(text: &str) -> String {
     code(&text.replace("\\|", "\\ |")).replace('|', "\\|")
 }
 

@@ -52,7 +52,7 @@ impl Output {
     #[cfg_attr(windows, allow(unused_variables, reason = "a file gets the access list of its folder"))]
     pub fn create(path: &Path, overwrite: bool, mode: u32) -> Result<Self> {
         let stream = |file| Ok(Self { file, path: None, temporary: None, overwrite });
-        let cannot_write = || format!("cannot write {}; choose another place with -o", path.display());
+        let cannot_write = || format!("cannot write {}; choose another place for it", path.display());
         if is_standard_stream(path) {
             let own = cfg_select! {
                 unix => std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?,
@@ -69,10 +69,7 @@ impl Output {
             return stream(OpenOptions::new().append(true).open(path).with_context(cannot_write)?);
         }
         if !overwrite && path.symlink_metadata().is_ok() {
-            bail!(
-                "{} already exists. Choose another name with -o, or replace it with --overwrite",
-                path.display()
-            );
+            bail!("{} already exists. Choose another name, or replace it with --overwrite", path.display());
         }
         let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         let mut builder = tempfile::Builder::new();
@@ -84,6 +81,11 @@ impl Output {
             created.map_err(|error| io::Error::from(error.kind())).with_context(cannot_write)?.into_parts();
         give_to_invoking_user(&file);
         Ok(Self { file, path: Some(path.to_owned()), temporary: Some(temporary), overwrite })
+    }
+
+    /// Leaves nothing of it, unless it is a stream.
+    pub fn delete(self) -> io::Result<()> {
+        self.path.filter(|_| self.temporary.is_none()).map_or(Ok(()), std::fs::remove_file)
     }
 
     /// Gives the file its name. Until then, dropping it leaves nothing behind.

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use profiler_link::channel::Channel;
-use profiler_link::{GO, Hello, Message, Start, VERSION, now};
+use profiler_link::{GO, Hello, Message, PAUSE, RESUME, Start, VERSION, now};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::com::info::Runtime;
@@ -15,6 +15,7 @@ use crate::sampler::Sampler;
 use crate::tracer;
 
 const SEND_INTERVAL_NS: u64 = 10_000_000;
+const PAUSED_TICK: Duration = Duration::from_millis(20);
 const SHORTEST_PERIOD_NS: u64 = 50_000;
 
 /// Dropped to let a runtime that is starting go on.
@@ -28,22 +29,34 @@ fn sample(
     start: Start,
     mut go: Hold,
 ) -> io::Result<Vec<u8>> {
-    let mut out = Vec::new();
-    let mut sampler = match Sampler::start(start.period_ns.max(SHORTEST_PERIOD_NS), start.is_timeline != 0) {
-        Ok(sampler) => sampler,
-        Err(reason) => {
-            Message::Refused(&reason.to_string()).write(now(), 0, &mut out);
-            return Ok(out);
-        }
-    };
+    let (mut out, mut sampler, mut sent_at) = (Vec::new(), None::<Sampler>, 0);
+    let mut order = if start.is_paused != 0 { PAUSE } else { RESUME };
     if runtime.is_framework() {
         profiler.names.begin(runtime);
     }
-    Message::Started.write(now(), 0, &mut out);
     profiler.chain.tell_of_faults(&mut out);
-    let mut sent_at = 0;
     while !profiler.is_exiting.load(Ordering::SeqCst) {
-        let (time, pause) = (now(), sampler.take(&mut out));
+        match std::mem::take(&mut order) {
+            0 => {}
+            GO => drop(go.take()),
+            PAUSE => {
+                sampler.take().into_iter().for_each(|mut sampler| _ = sampler.take(&mut out));
+                Message::Paused.write(now(), 0, &mut out);
+                sent_at = 0;
+            }
+            RESUME if sampler.is_none() => {
+                match Sampler::start(start.period_ns.max(SHORTEST_PERIOD_NS), start.is_timeline != 0) {
+                    Ok(started) => (sampler, sent_at) = (Some(started), 0),
+                    Err(reason) => {
+                        Message::Refused(&reason.to_string()).write(now(), 0, &mut out);
+                        break;
+                    }
+                }
+                Message::Started.write(now(), 0, &mut out);
+            }
+            _ => break,
+        }
+        let (time, pause) = (now(), sampler.as_mut().map_or(PAUSED_TICK, |sampler| sampler.take(&mut out)));
         if time - sent_at >= SEND_INTERVAL_NS {
             sent_at = time;
             profiler.names.take(runtime, &mut out);
@@ -51,17 +64,11 @@ fn sample(
             channel.write_all(&out)?;
             out.clear();
         }
-        let mut order = [0];
         if channel.wait(pause) {
-            channel.read_exact(&mut order)?;
-            if order != [GO] {
-                break;
-            }
-            go.take();
+            channel.read_exact(std::slice::from_mut(&mut order))?;
         }
     }
-    sampler.take(&mut out);
-    drop(sampler);
+    sampler.into_iter().for_each(|mut sampler| _ = sampler.take(&mut out));
     profiler.names.take(runtime, &mut out);
     Ok(out)
 }
@@ -76,7 +83,9 @@ pub fn run(profiler: &Profiler, runtime: &Runtime, mut channel: Channel, go: Hol
     channel.lend_memory()?;
     channel.write_all(hello.as_bytes())?;
     let mut out = match Start::read_from_io(&mut channel)? {
-        Start { is_tracing: 1, .. } => tracer::session::run(profiler, runtime, &mut channel, go)?,
+        Start { is_tracing: 1, is_paused, .. } => {
+            tracer::session::run(profiler, runtime, &mut channel, is_paused != 0, go)?
+        }
         start => sample(profiler, runtime, &mut channel, start, go)?,
     };
     Message::End.write(now(), 0, &mut out);

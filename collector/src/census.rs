@@ -321,7 +321,7 @@ impl Census {
         match &stranger.predecessor {
             Some(predecessor) => process.succeed(&predecessor.borrow()),
             None if stranger.born.is_none_or(|born| time.saturating_sub(born) >= YOUTH_NS) => {
-                process.restart_account()
+                process.skip_account()
             }
             None => {}
         }

@@ -62,7 +62,7 @@ fn check_kernel() -> Vec<Finding> {
     /// So long that no sample is taken.
     const TRIAL_PERIOD_NS: u64 = 1_000_000_000;
     let [ebpf, perf] = [BackendKind::Ebpf, BackendKind::Perf].map(|kind| {
-        backend::start(Some(kind), &Scope::Process(std::process::id()), TRIAL_PERIOD_NS, None)
+        backend::start(Some(kind), &Scope::Process(std::process::id()), TRIAL_PERIOD_NS, None, false)
             .map(|started| started.kernel.is_some())
     });
     let perf = perf.map(|sees_kernel| {

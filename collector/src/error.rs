@@ -49,6 +49,10 @@ pub enum Error {
     PerfUnavailable(String),
     #[error("the in-process profiler is not available: {0}")]
     InProcessUnavailable(String),
+    #[error(
+        "the application cannot be told of the recorder, since {0}. Launch it with clrscope, or have it use SelfProfiler"
+    )]
+    ApiUnreachable(String),
     #[error("perf events are not available: {kernel}. Also, {library}")]
     NoBackend { kernel: String, library: Box<Self> },
     #[error("this process needs another build of the profiler library, and {} is missing. Build it with `cargo xtask cross`, and copy it there", .0.display())]

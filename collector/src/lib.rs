@@ -8,6 +8,7 @@ mod backend;
 #[cfg_attr(windows, path = "no_census.rs")]
 mod census;
 pub mod doctor;
+mod door;
 mod error;
 mod event_pipe;
 mod host;
@@ -26,14 +27,16 @@ mod tracing;
 pub use alarms::{Alarm, Alarms};
 pub use backend::BackendKind;
 pub use clr_symbols::NameSources;
+pub use door::{Door, Doorstop};
 pub use error::{ELEVATED, Error};
 pub use host::Membership;
 pub use host::discover::{
-    DotnetProcess, Listing, find as find_process, list as list_processes, name as process_name,
+    DotnetProcess, Listing, find as find_process, find_largest as find_largest_process,
+    list as list_processes, name as process_name,
 };
-pub use host::launch::{InvokingUser, is_elevated};
-pub use recorder::Tally;
-pub use recording::{Options, Progress, Recording, Stopper};
+pub use host::launch::{InvokingUser, Program, is_elevated};
+pub use recorder::{Mark, Tally};
+pub use recording::{Options, Order, Orders, Over, Progress, Recording, Remote, Stopper, remote};
 pub use timeline::TimelineOptions;
 pub use tracing::{Patterns, TracingOptions};
 #[cfg(unix)]

@@ -76,6 +76,8 @@ pub struct Process {
     pub may_be_gone: bool,
     /// Whether its library may have more to say, which can arrive well after it has exited.
     pub is_reporting: bool,
+    /// Whether it is followed only for the sake of its descendants.
+    pub is_left_out: bool,
     row: snapshot::Process,
     /// The row as the file has it.
     written_row: Option<snapshot::Process>,
@@ -86,12 +88,12 @@ pub struct Process {
     /// In a pid namespace, our id for each id that the process knows a thread by.
     outer_tids: FxHashMap<u32, u32>,
     cpu: CpuTimes,
-    /// Counted from when it gets its row.
-    throttling: Option<Throttling>,
+    /// Counted from when it gets its row, or collection begins again, on top of this much.
+    throttling: Option<(Throttling, u64)>,
     generated_code: RangeMap<()>,
     generated_code_bytes: u64,
     memory_serves: bool,
-    clock_offset: i64,
+    clock_offset: Option<i64>,
 }
 
 impl Process {
@@ -113,6 +115,7 @@ impl Process {
             has_run: false,
             may_be_gone: false,
             is_reporting: false,
+            is_left_out: false,
             written_row: None,
             loss: None,
             has_runtime: false,
@@ -122,7 +125,7 @@ impl Process {
             generated_code: RangeMap::default(),
             generated_code_bytes: 0,
             memory_serves: false,
-            clock_offset: 0,
+            clock_offset: None,
         };
         process.join(membership);
         process
@@ -148,6 +151,7 @@ impl Process {
     pub fn start_file(&mut self) {
         (self.written_row, self.throttling) = (None, None);
         self.sites.start_file();
+        self.traced.start_file();
         (self.row.accounted_cpu_ns, self.row.throttled_ns) = (0, 0);
         self.threads.values_mut().for_each(|thread| thread.row = None);
         self.space.rest();
@@ -218,13 +222,14 @@ impl Process {
         // The stacks of events arrive late, perhaps after the process and its memory are gone.
         let can_wait = self.memory_serves && self.sites.cues.is_none();
         let needs = Needs { memory_serves: self.memory_serves, wants_rundown, can_wait };
-        self.read_clock_offset();
+        self.clock_offset();
         self.feed = DiagnosticsPort::of(&self.target)
             .map(|port| NameFeed::open(port, self.key, updates.clone(), age, needs));
     }
 
-    fn read_clock_offset(&mut self) {
-        self.clock_offset = self.target.monotonic_offset();
+    /// How far its monotonic clock is ahead of ours.
+    pub fn clock_offset(&mut self) -> i64 {
+        *self.clock_offset.get_or_insert_with(|| self.target.monotonic_offset())
     }
 
     pub fn open_alarms(&mut self, age: Duration, alarms: &Arc<Alarms>) {
@@ -248,12 +253,12 @@ impl Process {
                 "its diagnostics port is turned off"
             }
             (Some(Runtime::CoreClr(version)), Some(port)) => {
-                self.read_clock_offset();
-                let (key, clock_offset) = (self.key, self.clock_offset);
+                let (key, clock_offset) = (self.key, self.clock_offset());
                 let major_version = version.map_or(u32::MAX, |version| version.major);
                 let source = Source { port, key, updates, major_version, age, clock_offset };
                 return self.events = Some(EventFeed::open(source, options, writer));
             }
+            (Some(Runtime::Framework), _) => ".NET Framework sends none",
             (Some(Runtime::CoreClr(_)), None) => "it exited too soon",
             _ => "only CoreCLR sends them",
         };
@@ -297,7 +302,7 @@ impl Process {
 
     pub fn update_names(&mut self, update: Update) {
         if let Some(feed) = &mut self.feed {
-            feed.apply(update, self.clock_offset, &mut self.space);
+            feed.apply(update, self.clock_offset.unwrap_or(0), &mut self.space);
         }
     }
 
@@ -317,10 +322,11 @@ impl Process {
         now.system_ns.saturating_sub(before.system_ns)
     }
 
-    /// Leaves the CPU time used so far out of the account.
-    pub fn restart_account(&mut self) {
+    /// Leaves the time since the last reading out of the account.
+    pub fn skip_account(&mut self) {
+        let accounted = self.row.accounted_cpu_ns;
         self.read_cpu();
-        self.row.accounted_cpu_ns = 0;
+        (self.row.accounted_cpu_ns, self.throttling) = (accounted, None);
     }
 
     /// Writes the process's row, if it is new or its account has changed.
@@ -331,8 +337,10 @@ impl Process {
             self.loss.take().into_iter().for_each(|loss| writer.lost(loss, 1));
         }
         if self.written_row.as_ref() != Some(&self.row) {
-            let throttling = self.throttling.get_or_insert_with(|| Throttling::of(&self.target));
-            self.row.throttled_ns = throttling.nanoseconds().unwrap_or(self.row.throttled_ns);
+            let (throttling, earlier) =
+                self.throttling.get_or_insert_with(|| (Throttling::of(&self.target), self.row.throttled_ns));
+            self.row.throttled_ns =
+                throttling.nanoseconds().map_or(self.row.throttled_ns, |ns| *earlier + ns);
             writer.process(self.written_row.insert(self.row.clone()).clone());
         }
         writer.lost(Loss::SlowTarget, self.target.take_complaint().into());

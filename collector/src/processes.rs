@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::alarms::Alarms;
 use crate::event_pipe::Updates;
+use crate::host::launch::Selection;
 use crate::host::target::{ProcTarget, Root};
 use crate::process::Process;
 use crate::raw::Joined;
@@ -32,6 +33,9 @@ pub struct Processes {
     own_root: Option<Root>,
     pub rotates_files: bool,
     pub follows_children: bool,
+    pub selection: Option<Selection>,
+    /// Whether a timeline's sessions wait for collection to begin.
+    pub is_paused: bool,
     /// The launched program, which is recorded from its `exec` on.
     pub awaited: Option<u32>,
 }
@@ -52,6 +56,8 @@ impl Processes {
             own_root,
             rotates_files: false,
             follows_children: false,
+            selection: None,
+            is_paused: false,
             awaited: None,
         }
     }
@@ -86,7 +92,9 @@ impl Processes {
     fn add(&mut self, target: Rc<ProcTarget>, space: AddressSpace, name: String) -> Shared {
         self.next_key += 1;
         let pid = target.pid;
+        let is_left_out = self.selection.as_ref().is_some_and(|selection| !selection.has_named(pid, &name));
         let process = Rc::new(RefCell::new(Process::new(self.next_key, target, space, name)));
+        process.borrow_mut().is_left_out = is_left_out;
         process.borrow_mut().sites.cues = self.timeline.is_some().then(FxHashMap::default);
         process.borrow_mut().sites.places = self.rotates_files.then(FxHashMap::default);
         self.by_key.insert(self.next_key, process.clone());
@@ -138,12 +146,36 @@ impl Processes {
 
     /// The age is zero for a runtime that was seen to load.
     pub fn open_feeds(&self, process: &mut Process, runtime_age: Duration, writer: &mut Writer<impl Write>) {
-        if let Some(options) = &self.timeline {
-            process.open_events(runtime_age, options, &self.updates, writer);
+        if process.is_left_out {
+            return;
         }
+        self.open_events(process, runtime_age, writer);
         self.alarms.iter().for_each(|alarms| process.open_alarms(runtime_age, alarms));
         if self.sources.events {
             process.open_feed(runtime_age, self.sources.memory, &self.updates);
+        }
+    }
+
+    fn open_events(&self, process: &mut Process, runtime_age: Duration, writer: &mut Writer<impl Write>) {
+        if let Some(options) = self.timeline.as_ref().filter(|_| !self.is_paused) {
+            process.open_events(runtime_age, options, &self.updates, writer);
+        }
+    }
+
+    /// The .NET processes that are recorded, and have not exited.
+    pub fn living(&self) -> impl Iterator<Item = &Shared> {
+        self.by_pid.values().filter(|process| {
+            let process = process.borrow();
+            process.space.runtime().is_some() && process.gone_at.is_none() && !process.is_left_out
+        })
+    }
+
+    /// Opens the sessions of a timeline whose collection is about to begin.
+    pub fn resume(&mut self, writer: &mut Writer<impl Write>) {
+        self.is_paused = false;
+        for mut process in self.living().map(|process| process.borrow_mut()) {
+            let age = process.age();
+            self.open_events(&mut process, age, writer);
         }
     }
 

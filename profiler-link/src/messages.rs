@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::{Costs, Loaded};
 
 /// Changes with any message. A recorder refuses a library with another.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most of one stack that is sent.
 pub const MAX_STACK_BYTES: usize = 512 << 10;
 /// Lets a runtime that is starting go on.
@@ -16,6 +16,10 @@ pub const GO: u8 = 1;
 pub const STOP: u8 = 2;
 /// A [`Plan`](crate::Plan) follows.
 pub const PLAN: u8 = 3;
+/// Stops collection, but keeps the connection and any probes.
+pub const PAUSE: u8 = 4;
+/// Starts it again.
+pub const RESUME: u8 = 5;
 /// In place of a system call: a thread of Windows waits for a file, pipe or device.
 pub const WINDOWS_IO: u32 = 0xFFF0;
 /// In place of a system call: it waits for a window's message.
@@ -39,7 +43,9 @@ plain! {
         /// The CPU time between two samples of a thread.
         pub period_ns: u64,
         /// Nonzero to report waits too.
-        pub is_timeline: u32,
+        pub is_timeline: u16,
+        /// Nonzero to collect nothing until [`RESUME`].
+        pub is_paused: u16,
         /// Nonzero to count calls in place of sampling.
         pub is_tracing: u32,
     }
@@ -87,8 +93,10 @@ plain! {
 /// What the library reports.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Message<'a> {
-    /// Sampling has begun.
+    /// Collection is on. Any call paths are numbered anew.
     Started,
+    /// Collection is off, and all of it has been sent.
+    Paused,
     /// It cannot, for this reason.
     Refused(&'a str),
     /// With the bytes of the stack.
@@ -153,6 +161,7 @@ impl<'a> Message<'a> {
             Self::Busy(busy) => (16, busy.as_bytes(), &[]),
             Self::Counted(costs) => (17, costs.as_bytes(), &[]),
             Self::Note(note) => (18, &[], note.as_bytes()),
+            Self::Paused => (19, &[], &[]),
         };
         let head = Head { time, tid, kind, len: (fixed.len() + rest.len()) as u64 };
         [head.as_bytes(), fixed, rest].iter().for_each(|part| out.extend_from_slice(part));
@@ -182,6 +191,7 @@ impl<'a> Message<'a> {
             16 => Self::Busy(FromBytes::read_from_bytes(body).ok()?),
             17 => Self::Counted(Costs::read_from_bytes(body).ok()?),
             18 => Self::Note(text(body)?),
+            19 => Self::Paused,
             _ => return None,
         })
     }

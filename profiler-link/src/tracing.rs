@@ -17,6 +17,8 @@ pub const OVERFLOW: u32 = 2;
 pub const JIT: u32 = 3;
 /// A recorder numbers methods and statements from here.
 pub const FIRST_PROBE: u32 = 4;
+/// Why a method is not counted in full in one stretch of collection.
+pub const ON_STACK: &str = "it was already running when collection began, so that call is not counted";
 const MAX_PLAN_WORDS: u64 = 1 << 25;
 
 plain! {

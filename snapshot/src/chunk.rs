@@ -47,6 +47,9 @@ pub struct Chunk {
     pub calls: Option<CallColumns>,
     #[prost(message, repeated, tag = 19)]
     pub untraced: Vec<Untraced>,
+    /// The start and the end of each.
+    #[prost(uint64, repeated, tag = 20)]
+    pub pauses_us: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

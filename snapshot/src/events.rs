@@ -39,6 +39,8 @@ pub enum EventKind {
     Counter = 14,
     /// A thread that has a window took a message. Of a quick series, only some and the last are kept.
     Pump = 15,
+    /// The application marked this time, in its whole process, with `name`.
+    Region = 16,
 }
 
 /// The names of [`EventKind::Counter`] events, and other names with a fixed meaning.
@@ -126,12 +128,13 @@ pub enum EventGroup {
     Sql = 9,
     Async = 10,
     Activities = 11,
+    Regions = 12,
 }
 
 impl EventGroup {
-    /// Every group.
+    /// Every group that a timeline can turn on. Regions are up to the application.
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..).map_while(|number| Self::try_from(number).ok())
+        (0..).map_while(|number| Self::try_from(number).ok()).filter(|&group| group != Self::Regions)
     }
 
     /// As the command line spells it.
@@ -149,6 +152,7 @@ impl EventGroup {
             Self::Sql => "sql",
             Self::Async => "async",
             Self::Activities => "activities",
+            Self::Regions => "regions",
         }
     }
 

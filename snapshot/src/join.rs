@@ -168,6 +168,9 @@ impl Joined {
         for (&cause, &count) in &from.losses {
             tables.losses.entry(cause).and_modify(|sum| *sum = sum.saturating_add(count)).or_insert(count);
         }
+        tables.pauses_us.extend(from.pauses_us.iter().map(|pause| shift(pause.start)..shift(pause.end)));
+        tables.pauses_us.sort_by_key(|pause| pause.start);
+        tables.pauses_us.dedup_by(|later, earlier| later.start < earlier.end);
         tables.coverage.extend(from.coverage.iter().cloned());
         tables
             .notes
@@ -212,6 +215,7 @@ impl Joined {
         let (tables, mut writer) = (self.tables, Writer::new(output, Info::default())?);
         writer.info(tables.info);
         tables.notes.into_iter().for_each(|note| writer.note(note));
+        tables.pauses_us.iter().for_each(|pause| writer.pause(pause.start, pause.end));
         tables.losses.into_iter().for_each(|(cause, count)| writer.lost(cause, count));
         tables.coverage.iter().for_each(|row| writer.cover(row.group(), row.accuracy(), &row.remark));
         add(&mut writer, tables.processes, Writer::process)?;

@@ -98,6 +98,11 @@ impl<R: Read> Reader<R> {
         }
     }
 
+    /// The tables of the chunks read so far.
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
     /// The tables of all chunks read, and how the snapshot ended.
     pub fn finish(self) -> (Tables, Ending) {
         (self.tables, self.ending.unwrap_or(Ending::CutShort))

@@ -1,6 +1,7 @@
 //! The rows that samples refer to, and the checks that make every reference safe to follow.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::calls::{Calls, Untraced};
 use crate::chunk::{CallColumns, Chunk, ColumnCoders, FrameColumns, SampleColumns};
@@ -23,6 +24,8 @@ pub struct Tables {
     pub info: Info,
     /// How much of the recording has been read.
     pub duration_us: u64,
+    /// When collection was off, in order and apart.
+    pub pauses_us: Vec<Range<u64>>,
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
     pub modules: Vec<Module>,
@@ -60,6 +63,20 @@ fn put<T>(table: &mut Vec<T>, id: u32, row: T) -> Option<()> {
 }
 
 impl Tables {
+    /// The times in which collection was on, in order.
+    pub fn stretches_us(&self) -> impl Iterator<Item = Range<u64>> {
+        let starts = [0].into_iter().chain(self.pauses_us.iter().map(|pause| pause.end));
+        let ends = self.pauses_us.iter().map(|pause| pause.start).chain([u64::MAX]);
+        starts.zip(ends).map(|(start, end)| start..end)
+    }
+
+    /// For how long collection was on.
+    pub fn collected_us(&self) -> u64 {
+        self.stretches_us()
+            .map(|stretch| stretch.end.min(self.duration_us).saturating_sub(stretch.start))
+            .sum()
+    }
+
     /// The function that a frame is in.
     pub fn function_of(&self, frame: &Frame) -> &Function {
         &self.functions[self.codes[frame.code.index()].function as usize]
@@ -117,6 +134,10 @@ impl Tables {
         for loss in chunk.losses {
             let total = self.losses.entry(Loss::try_from(loss.cause).ok()?).or_default();
             *total = total.checked_add(loss.count)?;
+        }
+        for &[start, end] in chunk.pauses_us.as_chunks().0 {
+            (self.pauses_us.last().map_or(0, |last| last.end) <= start && start <= end).then_some(())?;
+            self.pauses_us.push(start..end);
         }
         self.notes.extend(chunk.notes);
         self.texts.extend(chunk.texts);

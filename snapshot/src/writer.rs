@@ -238,6 +238,11 @@ impl<W: Write> Writer<W> {
         })
     }
 
+    /// Says that collection was off for a time, which follows all earlier ones.
+    pub fn pause(&mut self, start_us: u64, end_us: u64) {
+        self.chunk.pauses_us.extend([start_us, end_us]);
+    }
+
     /// Adds an event.
     pub fn event(&mut self, event: Event) {
         self.chunk_start_us = self.chunk_start_us.min(event.time_us);
@@ -271,6 +276,11 @@ impl<W: Write> Writer<W> {
             self.notes.push(note.clone());
             self.chunk.notes.push(note);
         }
+    }
+
+    /// The notes so far.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// What was lost so far.

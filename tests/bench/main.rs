@@ -2,6 +2,7 @@
 
 mod agent;
 mod cgroup;
+mod control;
 mod reading;
 mod recorder;
 mod startup;
@@ -58,7 +59,7 @@ fn start_perf(mut command: Command) -> Child {
 }
 
 fn main() {
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 14] = [
         ("in-process", time_taken::in_process),
         ("time-taken", time_taken::run),
         ("recorder", recorder::cpu_and_size),
@@ -69,6 +70,7 @@ fn main() {
         ("events", timeline::cost_of_events),
         ("tracing", tracing::run),
         ("chaining", tracing::chaining),
+        ("control", control::run),
         ("agent", agent::run),
         ("report", reading::report),
         ("viewer", reading::viewer),

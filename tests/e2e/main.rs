@@ -3,6 +3,7 @@
 
 mod accuracy;
 mod bad_input;
+mod control;
 mod deployments;
 mod endings;
 mod findings;

@@ -106,3 +106,43 @@ fn two_hundred_attaches_of_the_library_leave_nothing_behind() {
     library::cycle_recorders(CLRSCOPE, 10, 200, &["--mode", "line-by-line"]);
     library::cycle_recorders_under_wine(&Wine::start(), 200);
 }
+
+/// Each comparison has a baseline of its own, as it would in CI. Only a third of the work gets slower.
+#[test]
+fn the_gate_passes_an_unchanged_program_and_catches_a_fifth_more_work() {
+    let launch =
+        |rounds| CLRSCOPE.launch(&programs::controlled(10, &format!("steady:1200 varied:{rounds}")), &[]);
+    let mut failures = [0, 0];
+    for _ in 0..20 {
+        let base = launch(600);
+        for (rounds, failures) in [600, 720].into_iter().zip(&mut failures) {
+            let new = launch(rounds);
+            let output = base
+                .command(&["compare"])
+                .arg(new.path())
+                .args(["--fail-on", "Orders.*:+10%"])
+                .output()
+                .unwrap();
+            assert!(matches!(output.status.code(), Some(0 | 3)), "{output:?}");
+            *failures += u32::from(!output.status.success());
+        }
+    }
+    println!("Of 20, it failed {} unchanged runs and {} slower ones", failures[0], failures[1]);
+    assert!(failures[0] <= 1 && failures[1] == 20);
+}
+
+#[test]
+fn hundreds_of_starts_and_stops_keep_every_count() {
+    let steps = "start calls:3 throw:1 stop calls:1 throw:1 ";
+    let launch = |times, options: &[&str]| {
+        CLRSCOPE.launch(&programs::controlled(10, &steps.repeat(times)), &[options, &["--use-api"]].concat())
+    };
+    assert_eq!(launch(500, &["--mode", "tracing"]).stacks(&["--measure", "calls"]).time("Jobs.Leaf"), 1500.0);
+    for backend in ["ebpf", "perf", "in-process"] {
+        assert_eq!(launch(500, &["--backend", backend]).json(&[])["quality"]["complete"], true);
+        assert_eq!(
+            launch(50, &["--backend", backend, "--mode", "timeline"]).json(&["--measure", "exceptions"])["total"],
+            50.0
+        );
+    }
+}

@@ -53,6 +53,16 @@ static REQUESTS: LazyLock<PathBuf> = LazyLock::new(|| build("Requests", 6).unwra
 /// `Calls.dll`, likewise.
 pub static CALLS: LazyLock<PathBuf> = LazyLock::new(|| build("Calls", 6).unwrap());
 
+/// `Controlled.dll`, likewise.
+pub static CONTROLLED: LazyLock<PathBuf> = LazyLock::new(|| build("Controlled", 6).unwrap());
+
+/// The program that uses the managed API. It runs these steps or, with none, those of [`Target::step`].
+pub fn controlled(major: u32, steps: &str) -> Command {
+    let mut command = Part::Runtime(major).get().unwrap().exec(&CONTROLLED);
+    command.args(steps.split_whitespace());
+    command
+}
+
 /// The program whose calls are known.
 pub fn calls(major: u32) -> Command {
     Part::Runtime(major).get().unwrap().exec(&CALLS)

@@ -31,6 +31,13 @@ impl Snapshot {
         Self { name: name.into(), ..Self::new(clrscope) }
     }
 
+    /// A copy of a file.
+    pub fn copy_of(clrscope: Clrscope, path: impl AsRef<std::path::Path>) -> Self {
+        let (snapshot, path) = (Self::new(clrscope), path.as_ref());
+        std::fs::copy(path, snapshot.path()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        snapshot
+    }
+
     /// The file.
     pub fn path(&self) -> PathBuf {
         self.folder.path().join(&self.name)

@@ -13,6 +13,7 @@ import { CallTree } from "./views/CallTree";
 import { Compare } from "./views/Compare";
 import { Events } from "./views/Events";
 import { FlameGraph } from "./views/FlameGraph";
+import { Home } from "./views/home/Home";
 import { HotSpots } from "./views/HotSpots";
 import { MethodView } from "./views/MethodView";
 import { OverviewView } from "./views/Overview";
@@ -100,6 +101,7 @@ function Shell({ about }: { about: About }) {
     <div class="app">
       <nav aria-label="Views">
         <strong class="brand">clrscope</strong>
+        {location.pathname.includes("/snapshots/") && <a href="../../">Home</a>}
         {views.map(item)}
         {tables.length > 0 && <h2>Events</h2>}
         {tables.map(item)}
@@ -135,8 +137,10 @@ function Shell({ about }: { about: About }) {
 }
 
 export function App() {
-  const answer = useAnswer<About>(
+  const answer = useAnswer<About | { isHome: true }>(
     `api/about?snapshot=${encodeURIComponent(useAddress().get("snapshot") ?? "after")}`,
   );
-  return <Loaded answer={answer}>{(about) => <Shell about={about} />}</Loaded>;
+  return (
+    <Loaded answer={answer}>{(about) => ("isHome" in about ? <Home /> : <Shell about={about} />)}</Loaded>
+  );
 }

@@ -14,6 +14,7 @@ export const FILTERS = [
   "thread",
   "state",
   "request",
+  "region",
   "name",
   "method",
   "namespace",

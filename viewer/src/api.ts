@@ -21,8 +21,8 @@ export function urlOf(question: string, parameters: Parameters = {}): string {
   return `api/${question}?${query}`;
 }
 
-export async function ask<T>(url: string): Promise<T> {
-  const response = await fetch(url).catch(() => {
+export async function ask<T>(url: string, method = "GET"): Promise<T> {
+  const response = await fetch(url, { method }).catch(() => {
     throw new Error("clrscope has stopped. Run `clrscope view` again, and open the address that it prints");
   });
   if (!response.ok) throw new Error(await response.text());

@@ -21,9 +21,13 @@ after(async () => {
 
 export const clrscope = (...args) => execFileSync(CLRSCOPE, args, { maxBuffer: 1 << 30 });
 
-/** Opens the viewer on some files. The test fails if the page throws, or asks any other server for anything. */
+/** Opens the viewer on some files, or with none on the home page of HOME_FOLDER.
+ * The test fails if the page throws, or asks any other server for anything. */
 export async function view(test, ...files) {
-  const server = spawn(CLRSCOPE, ["view", "--no-open", ...files], { stdio: ["ignore", "pipe", "ignore"] });
+  const server = spawn(CLRSCOPE, ["view", "--no-open", ...files], {
+    cwd: process.env.HOME_FOLDER,
+    stdio: ["ignore", "pipe", "ignore"],
+  });
   test.after(() => server.kill());
   const address = String((await once(server.stdout, "data"))[0]).trim();
   const context = await browser.newContext({

@@ -36,7 +36,7 @@ enum Task {
     },
     /// Measure clrscope's cost beside perf's and EventPipe's
     Bench {
-        /// Run only these parts: time-taken, in-process, recorder, memory, attach, launch, timeline, events, tracing, chaining, agent, report, viewer
+        /// Run only these parts: time-taken, in-process, recorder, memory, attach, launch, timeline, events, tracing, chaining, control, agent, report, viewer
         parts: Vec<String>,
     },
 }

@@ -115,7 +115,7 @@ pub fn throttling(selection: &Selection, cpu: &Weights) -> Option<Finding> {
     let throttled = processes
         .map(|process| process.throttled_ns)
         .max()
-        .filter(|_| selection.duration_us() == tables.duration_us)?;
+        .filter(|_| selection.duration_us() == tables.collected_us())?;
     (throttled >= 100_000_000 && percent(throttled, duration_ns(selection)) >= 5.0).then(|| Finding {
         kind: "cpu-throttling",
         title: "CPU throttling",

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 
-use crate::args::{Backend, HostArgs};
+use crate::record::args::{Backend, HostArgs};
 use crate::times::{duration, positive_duration};
 
 pub const EXAMPLES: &str = "\
@@ -70,7 +70,7 @@ pub struct TriggerArgs {
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]
     pub cool_down: Duration,
     /// The events of each timeline, as for `record`. A slow request adds http
-    #[arg(long, value_name = "CHANGES", value_delimiter = ',', allow_hyphen_values = true, value_parser = crate::args::event_change)]
+    #[arg(long, value_name = "CHANGES", value_delimiter = ',', allow_hyphen_values = true, value_parser = crate::record::args::event_change)]
     pub events: Vec<(clrscope_snapshot::EventGroup, bool)>,
 }
 

@@ -36,13 +36,14 @@ pub fn run(args: &args::Agent) -> Result<()> {
         duration: None,
         name_sources: NameSources { events: false, memory: true, perf_map: true },
         timeline: None,
+        is_paused: false,
     };
     let recording = Recording::host(host, triggers.alarms(), options)?;
     let next_file = || store.begin(|snapshot| pushers.push(snapshot));
     let result =
         recording.run_in_files(next_file(), (args.rotate, || Some(next_file())), &stopper, |progress| {
             match progress {
-                Progress::Began { target, backend, .. } => {
+                Progress::Began { target, backend } => {
                     status.take_tally(Default::default());
                     say!("Health and metrics are at http://{address}/healthz and /metrics.");
                     say!(
@@ -52,6 +53,7 @@ pub fn run(args: &args::Agent) -> Result<()> {
                         args.dir.display()
                     );
                 }
+                Progress::Joined { .. } | Progress::Left(_) => {}
                 Progress::Running { mut tally, .. } => {
                     triggers.take_samples(std::mem::take(&mut tally.recent));
                     status.take_tally(tally);

@@ -3,12 +3,18 @@
 use std::time::Duration;
 
 use clrscope_analysis::printable;
-use clrscope_collector::Progress;
+use clrscope_collector::{Progress, Tally};
 use console::Term;
 use indicatif::{HumanCount, ProgressBar};
 
+use super::panel::Panel;
+use crate::control::{Api, Job, Subject};
+
 pub struct ProgressLine {
-    duration: Option<Duration>,
+    /// From when and until when it collects.
+    span: String,
+    /// Takes the place of the line.
+    pub(super) panel: Option<Panel>,
     /// `None` for a launch. The program shares the terminal, and redrawing a line would erase its output.
     spinner: Option<ProgressBar>,
     widest: usize,
@@ -26,30 +32,44 @@ fn write_in_margin(text: &str, width: usize) {
     }
 }
 
+pub fn progress_text(elapsed: Duration, tally: &Tally) -> String {
+    let (count, unit) = if tally.calls > 0 { (tally.calls, "calls") } else { (tally.samples, "samples") };
+    format!("{:.1} s, {} {unit}", elapsed.as_secs_f64(), HumanCount(count))
+}
+
 impl ProgressLine {
-    pub fn new(duration: Option<Duration>, shares_terminal: bool) -> Self {
-        Self { duration, spinner: (!shares_terminal).then(ProgressBar::new_spinner), widest: 0 }
+    pub fn new(job: &Job) -> Self {
+        let start = match job.warm_up {
+            Some(time) => format!(", after a warm-up of {}", humantime::format_duration(time)),
+            None if job.api != Api::Regions => ", once the application starts collection".to_owned(),
+            None if job.options.is_paused => ", once collection is started".to_owned(),
+            None => String::new(),
+        };
+        let end = match (job.options.duration, &job.subject) {
+            (Some(duration), _) => format!("for {}", humantime::format_duration(duration)),
+            #[cfg(unix)]
+            (None, Subject::Host(_)) => "until stopped".to_owned(),
+            (None, _) => "until it exits".to_owned(),
+        };
+        let spinner = (!matches!(job.subject, Subject::Program(_))).then(ProgressBar::new_spinner);
+        Self { span: end + &start, panel: None, spinner, widest: 0 }
     }
 
     pub fn show(&mut self, progress: &Progress) {
         match *progress {
-            Progress::Began { target, backend, is_host } => {
-                let until = self.duration.map_or(
-                    if is_host { "until stopped" } else { "until it exits" }.to_owned(),
-                    |duration| format!("for {}", humantime::format_duration(duration)),
-                );
-                say!("Recording {} with {backend} {until}. Ctrl-C stops early.", printable(target));
+            Progress::Began { target, backend } => {
+                say!("Recording {} with {backend} {}. Ctrl-C stops early.", printable(target), self.span);
             }
+            Progress::Joined { .. } | Progress::Left(_) => {}
             Progress::Running { elapsed, ref tally } => {
-                let (count, unit) =
-                    if tally.calls > 0 { (tally.calls, "calls") } else { (tally.samples, "samples") };
-                let text = format!("{:.1} s, {} {unit}", elapsed.as_secs_f64(), HumanCount(count));
-                match &self.spinner {
-                    Some(spinner) => {
+                let text = progress_text(elapsed, tally);
+                match (&mut self.panel, &self.spinner) {
+                    (Some(panel), _) => panel.draw(&text),
+                    (None, Some(spinner)) => {
                         spinner.set_message(text);
                         spinner.tick();
                     }
-                    None => {
+                    (None, None) => {
                         self.widest = self.widest.max(text.len());
                         write_in_margin(&text, self.widest);
                     }

@@ -120,6 +120,8 @@ pub fn write(
         "unit": profile.unit,
         "total": value(profile.total()),
         "duration": tables.duration_us as f64 / 1e3,
+        "collected": tables.collected_us() as f64 / 1e3,
+        "regions": Summary::of(Table::Regions, selection),
         "start": (tables.info.start_unix_us > 0).then(|| crate::times::timestamp(tables.info.start_unix_us).to_string()),
         "backend": tables.info.backend,
         "frequency": tables.info.frequency,

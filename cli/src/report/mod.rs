@@ -2,13 +2,14 @@
 
 mod calls;
 mod json;
+mod pattern;
 mod source;
 mod text;
 mod timeline;
 
 use anyhow::{Error, Result};
 pub use calls::untraced;
-use clrscope_analysis::{CallTree, Profile, Selection, Shape, Side, findings, group_of, require};
+use clrscope_analysis::{CallTree, Measure, Profile, Selection, Shape, Side, findings, group_of, require};
 pub use json::groups;
 pub use text::{write_summary, write_top};
 
@@ -33,7 +34,10 @@ fn write_markdown(args: &Report, selection: &Selection, profile: &Profile) -> Re
 
 pub fn run(args: &Report) -> Result<()> {
     let snapshot = load::snapshot(&args.input.file, &args.input.filters.times, &args.input.symbols)?;
-    let (selection, profile) = load::select(&snapshot, &args.input.filters)?;
+    // dotTrace's report has wall time.
+    let wall = (args.pattern.is_some() && snapshot.tables.info.is_timeline).then_some(Measure::Wall);
+    let (selection, profile) =
+        load::select_by(&snapshot, &args.input.filters, args.input.filters.measure.or(wall))?;
     if args.markdown {
         return write_markdown(args, &selection, &profile);
     }
@@ -46,6 +50,9 @@ pub fn run(args: &Report) -> Result<()> {
         &profile,
         &args.folds.shape(args.tree && !args.json, args.input.filters.focus_in(&snapshot)),
     );
+    if let Some(path) = &args.pattern {
+        return pattern::write(args, path, &profile, &tree);
+    }
     output::print(|out| {
         if args.json {
             return json::write(out, &selection, &profile, &tree, args, lines.as_deref());

@@ -18,7 +18,11 @@ const MAX_INDENT: u32 = 48;
 const TOP_PROCESSES: usize = 10;
 
 pub fn write_heading(out: &mut dyn Write, snapshot: &Snapshot) -> io::Result<()> {
-    let (info, duration) = (&snapshot.tables.info, time(snapshot.tables.duration_us.saturating_mul(1000)));
+    let (info, duration) = (&snapshot.tables.info, time(snapshot.tables.collected_us().saturating_mul(1000)));
+    let duration = match snapshot.tables.pauses_us.len() {
+        0 => duration,
+        pauses => format!("{duration} (in {} stretches)", pauses + 1),
+    };
     // Only an import has no recorder.
     if info.recorder.is_empty() {
         return writeln!(out, "{}: imported from {}", snapshot.subject(), printable(&info.backend));
@@ -84,6 +88,8 @@ pub fn write_summary(
             timeline::write_events(out, selection, ui_thread)?;
         }
         writeln!(out)?;
+    } else if profile.snapshot.detail == Detail::All {
+        timeline::write_regions(out, selection)?;
     }
     if tables.info.counts_calls {
         calls::write_total(out, profile, is_filtered)?

@@ -78,6 +78,13 @@ fn write_table(out: &mut dyn Write, table: Table, summary: &Summary, groups_show
     Ok(())
 }
 
+/// Any mode can have these.
+pub fn write_regions(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
+    Summary::of(Table::Regions, selection)
+        .iter()
+        .try_for_each(|summary| write_table(out, Table::Regions, summary, ROWS_SHOWN))
+}
+
 fn write_vitals(out: &mut dyn Write, vitals: &Vitals) -> io::Result<()> {
     let heap = [
         vitals.heap_bytes.map(|bytes| format!("{} after the last collection", Unit::Bytes.text(bytes))),

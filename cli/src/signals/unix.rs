@@ -30,6 +30,7 @@ pub fn stop_on_signal(stopper: &Stopper, child: Option<u32>) -> Result<()> {
                 // Tools such as `timeout` and `sudo` deliver one signal twice. A later one means
                 // that the user will not wait, and what was written so far still opens.
                 None if first.get_or_insert_with(std::time::Instant::now).elapsed().as_secs() >= 1 => {
+                    crate::record::abandon_terminal();
                     std::process::exit(128 + origin.signal)
                 }
                 None => {}

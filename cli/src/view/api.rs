@@ -14,7 +14,7 @@ use crate::units::percent;
 
 const ROWS: usize = 200;
 
-pub fn answer(viewed: &'static Viewed, question: &str, pairs: Vec<(String, String)>) -> Result<Value> {
+pub fn answer(viewed: &Viewed, question: &str, pairs: Vec<(String, String)>) -> Result<Value> {
     let query = Query::parse(viewed, question, pairs)?;
     match question {
         "about" => Ok(about(&query)),

@@ -1,6 +1,7 @@
 //! `clrscope view`: serves the viewer, and answers its questions from `analysis`.
 
 mod api;
+mod home;
 mod query;
 mod server;
 mod stacks;
@@ -9,6 +10,7 @@ mod timeline;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clrscope_analysis::Snapshot;
@@ -17,13 +19,61 @@ use clrscope_collector::InvokingUser;
 use crate::args::View;
 use crate::load;
 
-/// What is being viewed. It lives as long as the process.
-struct Viewed {
+/// What is being viewed, and what has been worked out about it.
+struct Viewed<'a> {
     /// The baseline comes first, if there is one.
-    snapshots: Vec<(String, Snapshot)>,
+    snapshots: &'a [(String, Snapshot)],
     source_root: Option<PathBuf>,
-    trees: query::Recent<stacks::Analysed>,
+    trees: query::Recent<stacks::Analysed<'a>>,
     thread_orders: query::Recent<Vec<usize>>,
+}
+
+self_cell::self_cell!(
+    /// Snapshots that are in memory.
+    struct Opened {
+        owner: Vec<(String, Snapshot)>,
+        #[not_covariant]
+        dependent: Viewed,
+    }
+);
+
+impl Opened {
+    fn read(args: &View, files: &[PathBuf]) -> Result<Self> {
+        let open = |path: &PathBuf| {
+            let name = path.file_name().map_or(Path::new("-"), Path::new).to_string_lossy().into_owned();
+            Ok((name, load::snapshot(path, &args.times, &args.symbols)?))
+        };
+        Ok(Self::new(files.iter().map(open).collect::<Result<_>>()?, |snapshots| Viewed {
+            snapshots,
+            source_root: args.source_root.clone(),
+            trees: Default::default(),
+            thread_orders: Default::default(),
+        }))
+    }
+
+    /// The range of time that was asked for, as the page's address has it.
+    fn range(&self, args: &View) -> Result<String> {
+        let tables = &self.borrow_owner()[args.files.len() - 1].1.tables;
+        args.times.check(tables).map_err(anyhow::Error::msg)?;
+        let range = ["from", "to"].into_iter().zip(args.times.offsets_in(tables));
+        Ok(Vec::from_iter(range.filter_map(|(name, time)| Some(format!("{name}={}", time?.as_secs_f64()))))
+            .join("&"))
+    }
+}
+
+/// What a server shows.
+enum Site {
+    Snapshots(Opened),
+    Home(Arc<home::Home>),
+}
+
+impl Site {
+    fn home(&self) -> Result<&Arc<home::Home>> {
+        let Self::Home(home) = self else {
+            anyhow::bail!("this viewer has no home page. Run `clrscope view` with no file")
+        };
+        Ok(home)
+    }
 }
 
 /// Goes by way of a file that only the user can read, since any user can see a browser's command line.
@@ -38,33 +88,16 @@ fn open_browser(address: &str) -> Option<tempfile::TempPath> {
     Some(page.into_temp_path())
 }
 
-/// The newest snapshot in the current folder.
-fn newest_snapshot() -> Result<PathBuf> {
-    let paths = std::fs::read_dir(".")?.flatten().map(|entry| entry.path());
-    let snapshots = paths
-        .filter(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csnap")));
-    let newest = snapshots.max_by_key(|path| path.metadata().and_then(|metadata| metadata.modified()).ok());
-    newest.context("there is no snapshot in this folder. Name one, or make one with `clrscope record`")
-}
-
-pub fn run(args: &View) -> Result<()> {
-    let files = if args.files.is_empty() { vec![newest_snapshot()?] } else { args.files.clone() };
-    let open = |path: &PathBuf| {
-        let name = path.file_name().map_or(Path::new("-"), Path::new).to_string_lossy().into_owned();
-        Ok((name, load::snapshot(path, &args.times, &args.symbols)?))
+pub fn run(args: View) -> Result<()> {
+    let (port, no_open) = (args.port, args.no_open);
+    let (range, site) = if args.files.is_empty() {
+        (String::new(), Arc::new(Site::Home(Arc::new(home::Home::new(args)))))
+    } else {
+        let opened = Opened::read(&args, &args.files)?;
+        (opened.range(&args)?, Arc::new(Site::Snapshots(opened)))
     };
-    let snapshots: Vec<(_, Snapshot)> = files.iter().map(open).collect::<Result<_>>()?;
-    let tables = &snapshots[snapshots.len() - 1].1.tables;
-    args.times.check(tables).map_err(anyhow::Error::msg)?;
-    let range = ["from", "to"].into_iter().zip(args.times.offsets_in(tables));
-    let range =
-        Vec::from_iter(range.filter_map(|(name, time)| Some(format!("{name}={}", time?.as_secs_f64()))))
-            .join("&");
-    let (source_root, (trees, thread_orders)) = (args.source_root.clone(), Default::default());
-    let viewed = Box::leak(Box::new(Viewed { snapshots, source_root, trees, thread_orders }));
-
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).with_context(|| {
-        format!("cannot listen on port {}; choose another with --port, or leave it out", args.port)
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).with_context(|| {
+        format!("cannot listen on port {port}; choose another with --port, or leave it out")
     })?;
     let mut secret = [0; 16];
     getrandom::fill(&mut secret)?;
@@ -75,10 +108,14 @@ pub fn run(args: &View) -> Result<()> {
     crate::signals::stop_on_signal(&stopper, None)?;
     crate::output::print(|out| writeln!(out, "{address}"))?;
     // A browser must not run as root.
-    let page = (!args.no_open && InvokingUser::get().is_none()).then(|| open_browser(&address)).flatten();
+    let page = (!no_open && InvokingUser::get().is_none()).then(|| open_browser(&address)).flatten();
     say!(
         "{} Ctrl-C stops the viewer.",
         if page.is_some() { "It is opening in your browser." } else { "Open this address in a browser." }
     );
-    Ok(server::serve(listener, hex::encode(secret), viewed, &stopper)?)
+    let served = server::serve(listener, hex::encode(secret), site.clone(), &stopper);
+    if let Site::Home(home) = &*site {
+        home.close();
+    }
+    Ok(served?)
 }

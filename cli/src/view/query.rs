@@ -19,8 +19,8 @@ struct FiltersOnly {
     filters: FilterArgs,
 }
 
-pub struct Query {
-    pub viewed: &'static Viewed,
+pub struct Query<'v, 'a> {
+    pub viewed: &'v Viewed<'a>,
     pub question: String,
     pairs: Vec<(String, String)>,
     pub args: FilterArgs,
@@ -28,8 +28,8 @@ pub struct Query {
     pub flags: Vec<String>,
 }
 
-impl Query {
-    pub fn parse(viewed: &'static Viewed, question: &str, pairs: Vec<(String, String)>) -> Result<Self> {
+impl<'v, 'a> Query<'v, 'a> {
+    pub fn parse(viewed: &'v Viewed<'a>, question: &str, pairs: Vec<(String, String)>) -> Result<Self> {
         let command = FiltersOnly::command();
         let is_filter =
             |name: &str| command.get_arguments().any(|argument| argument.get_long() == Some(name));
@@ -54,7 +54,7 @@ impl Query {
         if self.text("snapshot") == Some("before") { 0 } else { self.viewed.snapshots.len() - 1 }
     }
 
-    pub fn snapshot(&self) -> &'static Snapshot {
+    pub fn snapshot(&self) -> &'a Snapshot {
         &self.viewed.snapshots[self.side()].1
     }
 
@@ -62,7 +62,7 @@ impl Query {
         self.args.filters(self.snapshot())
     }
 
-    pub fn select(&self, filters: &Filters) -> Result<Selection<'static>> {
+    pub fn select(&self, filters: &Filters) -> Result<Selection<'a>> {
         Selection::new(self.snapshot(), filters).map_err(anyhow::Error::msg)
     }
 }

@@ -1,16 +1,19 @@
 //! The viewer's HTTP server. Only a page that knows its secret address, and came from it, gets answers.
 
 use std::net::TcpListener;
+use std::sync::Arc;
 
+use anyhow::Result;
 use axum::Router;
-use axum::extract::{Path, Query as Pairs, Request};
+use axum::extract::{Path, Query as Pairs, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use clrscope_collector::Stopper;
+use serde_json::Value;
 
-use super::{Viewed, api};
+use super::{Opened, Site, api};
 
 const PAGE: &str = include_str!("../../../viewer/src/index.html");
 const SCRIPT: &str = include_str!(concat!(env!("OUT_DIR"), "/main.js"));
@@ -47,12 +50,9 @@ async fn guard(request: Request, next: Next) -> Response {
     response
 }
 
-async fn answer(viewed: &'static Viewed, question: String, pairs: Vec<(String, String)>) -> Response {
-    match tokio::task::spawn_blocking(move || {
-        api::answer(viewed, &question, pairs).map(|value| value.to_string())
-    })
-    .await
-    {
+/// Works out an answer on a thread that may block.
+async fn respond(work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
+    match tokio::task::spawn_blocking(move || work().map(|value| value.to_string())).await {
         Ok(Ok(json)) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
         Ok(Err(error)) => (StatusCode::BAD_REQUEST, format!("{error:#}")).into_response(),
         Err(_) => (
@@ -63,23 +63,61 @@ async fn answer(viewed: &'static Viewed, question: String, pairs: Vec<(String, S
     }
 }
 
+type Parameters = Vec<(String, String)>;
+
+fn answer(opened: &Opened, question: &str, pairs: Parameters) -> Result<Value> {
+    opened.with_dependent(|_, viewed| api::answer(viewed, question, pairs))
+}
+
+async fn ask(
+    State(site): State<Arc<Site>>,
+    Path(question): Path<String>,
+    Pairs(pairs): Pairs<Parameters>,
+) -> Response {
+    respond(move || match &*site {
+        Site::Snapshots(opened) => answer(opened, &question, pairs),
+        Site::Home(home) => home.answer(&question),
+    })
+    .await
+}
+
+async fn ask_of_file(
+    State(site): State<Arc<Site>>,
+    Path((file, question)): Path<(String, String)>,
+    Pairs(pairs): Pairs<Parameters>,
+) -> Response {
+    respond(move || answer(&*site.home()?.open(&file)?, &question, pairs)).await
+}
+
+async fn order(
+    State(site): State<Arc<Site>>,
+    Path(order): Path<String>,
+    Pairs(pairs): Pairs<Parameters>,
+) -> Response {
+    respond(move || site.home()?.obey(&order, &pairs)).await
+}
+
 pub fn serve(
     listener: TcpListener,
     secret: String,
-    viewed: &'static Viewed,
+    site: Arc<Site>,
     stopper: &Stopper,
 ) -> std::io::Result<()> {
     let file = |kind: &'static str, text: &'static str| {
         get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
     };
-    let router = Router::new()
-        .route(&format!("/{secret}/"), file("text/html; charset=utf-8", PAGE))
-        .route(&format!("/{secret}/main.js"), file("text/javascript; charset=utf-8", SCRIPT))
-        .route(&format!("/{secret}/main.css"), file("text/css; charset=utf-8", STYLES))
-        .route(
-            &format!("/{secret}/api/{{question}}"),
-            get(move |Path(question), Pairs(pairs)| answer(viewed, question, pairs)),
-        )
+    let page = |router: Router<_>, base: &str| {
+        router
+            .route(&format!("/{secret}/{base}"), file("text/html; charset=utf-8", PAGE))
+            .route(&format!("/{secret}/{base}main.js"), file("text/javascript; charset=utf-8", SCRIPT))
+            .route(&format!("/{secret}/{base}main.css"), file("text/css; charset=utf-8", STYLES))
+    };
+    let router = ["", "snapshots/{file}/"]
+        .into_iter()
+        .fold(Router::new(), page)
+        .route(&format!("/{secret}/api/{{question}}"), get(ask).post(order))
+        .route(&format!("/{secret}/snapshots/{{file}}/api/{{question}}"), get(ask_of_file))
+        .with_state(site)
         .fallback((StatusCode::NOT_FOUND, "Use the whole address that `clrscope view` printed.\n"))
         .layer(middleware::from_fn(guard));
     listener.set_nonblocking(true)?;

@@ -18,13 +18,13 @@ const MAX_NODES: usize = 6000;
 /// A node with less of the asked-for node's weight is thinner than a pixel, and is sent only on request.
 const FINEST_SHARE: u64 = 2000;
 
-pub struct Analysed {
-    pub selection: Selection<'static>,
-    pub profile: Profile<'static>,
+pub struct Analysed<'a> {
+    pub selection: Selection<'a>,
+    pub profile: Profile<'a>,
     pub tree: CallTree,
 }
 
-impl Analysed {
+impl Analysed<'_> {
     fn side(&self) -> Side<'_> {
         Side { profile: &self.profile, tree: &self.tree, selection: &self.selection }
     }
@@ -65,7 +65,7 @@ impl Analysed {
     }
 }
 
-pub fn analysed(query: &Query, side: usize) -> Result<Arc<Analysed>> {
+pub fn analysed<'a>(query: &Query<'_, 'a>, side: usize) -> Result<Arc<Analysed<'a>>> {
     let folds = query.text("fold").unwrap_or_default();
     let (folds_framework, folds_recursion) =
         (folds.contains("framework"), folds.contains("recursion") && query.question == "tree");

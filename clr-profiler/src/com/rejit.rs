@@ -179,7 +179,7 @@ impl Runtime {
                 std::thread::sleep(std::time::Duration::from_millis(if attempt == 0 { 0 } else { 2 }));
                 self.call(Info::SuspendRuntime, &[]) >= 0
             };
-            if !(0..ATTEMPTS).any(suspend) {
+            if !(self.has(Info::SuspendRuntime) && (0..ATTEMPTS).any(suspend)) {
                 meanwhile();
                 return None;
             }

@@ -20,7 +20,7 @@ use crate::{lock, sampler};
 
 const EPOCH_BITS: u32 = 64 - 2 * INDEX_BITS;
 
-/// Tells one recording from the next, and is 0 between them.
+/// Tells one stretch of collection from the next, and is 0 between them.
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 /// The id and name of each thread that has made its first call, until the session takes them.
 pub static NEW_THREADS: Mutex<Vec<(u32, String)>> = Mutex::new(Vec::new());
@@ -160,17 +160,17 @@ macro_rules! probes {
     ($convention:literal) => {
         #[inline(never)]
         pub extern $convention fn on_enter(probe: u32) -> u64 {
-            apart(|| enter(probe)).unwrap_or(0)
+            if EPOCH.load(Relaxed) == 0 { 0 } else { apart(|| enter(probe)).unwrap_or(0) }
         }
 
         #[inline(never)]
         pub extern $convention fn on_leave(frame: u64) {
-            apart(|| leave(frame));
+            (frame != 0).then(|| apart(|| leave(frame)));
         }
 
         #[inline(never)]
         pub extern $convention fn on_step(probe: u32, frame: u64) {
-            apart(|| step(probe, frame));
+            (frame != 0).then(|| apart(|| step(probe, frame)));
         }
     };
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use profiler_link::channel::Channel;
-use profiler_link::{GO, Message, PLAN, Plan, now};
+use profiler_link::{GO, Message, ON_STACK, PAUSE, PLAN, Plan, RESUME, now};
 
 use super::paths::Paths;
 use super::report::Reporter;
@@ -23,8 +23,7 @@ const REST: u64 = 20;
 /// A thread that loads a module waits for our next look, so we look often while modules come.
 const BUSY_PAUSE: Duration = Duration::from_micros(500);
 const BUSY_FOR_NS: u64 = 1_000_000_000;
-const PAUSE: Duration = Duration::from_millis(10);
-const ON_STACK: &str = "it was already running when the recording began, so that call is not counted";
+const IDLE_PAUSE: Duration = Duration::from_millis(10);
 
 /// Dropping it takes the probes out.
 struct Session<'a> {
@@ -37,8 +36,13 @@ impl Session<'_> {
     /// Turns the probes on. Those of a launch are on before any code runs.
     fn begin_counting(&self, is_starting: bool, out: &mut Vec<u8>) {
         let tracer = &self.profiler.tracer;
-        is_starting.then(probes::turn_on);
-        match if is_starting { Some(Vec::new()) } else { self.runtime.methods_on_stacks(probes::turn_on) } {
+        // No probe runs while the runtime is suspended, so none that was late for the last stretch can spoil this one.
+        let turn_on = || {
+            self.paths.clear();
+            probes::turn_on();
+        };
+        is_starting.then(turn_on);
+        match if is_starting { Some(Vec::new()) } else { self.runtime.methods_on_stacks(turn_on) } {
             Some(running) => {
                 _ = tracer.with(|recording| {
                     let probes = Vec::from_iter(
@@ -102,8 +106,6 @@ fn begin<'a>(profiler: &'a Profiler, runtime: &'a Runtime, is_starting: bool) ->
         ));
     }
     let session = Session { profiler, runtime, paths: Paths::create()? };
-    // A probe that was late for the last recording may have written since.
-    session.paths.clear();
     profiler.tracer.is_recording.store(true, Ordering::Relaxed);
     *lock(&profiler.tracer.recording) = Some(Recording::default());
     let mask = masks::MODULES | masks::JIT | masks::EXCEPTIONS | masks::STACK_SNAPSHOTS;
@@ -117,6 +119,7 @@ pub fn run(
     profiler: &Profiler,
     runtime: &Runtime,
     channel: &mut Channel,
+    mut is_paused: bool,
     mut go: Hold,
 ) -> io::Result<Vec<u8>> {
     let (is_starting, mut out) = (go.is_some(), Vec::new());
@@ -127,21 +130,30 @@ pub fn run(
             return Ok(out);
         }
     };
-    let (mut reporter, mut report_at, mut planned_at) = (Reporter::new(session.paths), None, now());
-    let mut is_stopped = false;
+    profiler.chain.tell_of_faults(&mut out);
+    // While collection is on: what reads the paths, and when it next does.
+    let mut counting: Option<(Reporter, u64)> = None;
+    let (mut is_stopped, mut owes_answer, mut planned_at) = (false, true, now());
     while !is_stopped && !profiler.is_exiting.load(Ordering::SeqCst) {
-        if report_at.is_none()
-            && profiler.tracer.with(|recording| recording.unplanned.is_empty()) == Some(true)
-        {
-            session.begin_counting(is_starting, &mut out);
-            // This makes room for the first trials.
-            reporter.costs();
-            profiler.chain.tell_of_faults(&mut out);
-            report_at = Some(now() + REPORT_INTERVAL_NS);
+        if let Some((mut reporter, _)) = counting.take_if(|_| is_paused) {
+            session.report(&mut reporter, true, channel)?;
         }
-        if let Some(began) = Some(now()).filter(|&time| report_at.is_some_and(|due| due <= time)) {
-            session.report(&mut reporter, false, channel)?;
-            report_at = Some(now() + REPORT_INTERVAL_NS.max(REST * (now() - began).min(REPORT_INTERVAL_NS)));
+        if owes_answer && profiler.tracer.with(|recording| recording.unplanned.is_empty()) == Some(true) {
+            owes_answer = false;
+            if is_paused {
+                Message::Paused.write(now(), 0, &mut out);
+            } else {
+                let reporter = Reporter::new(session.paths);
+                session.begin_counting(go.is_some(), &mut out);
+                // This makes room for the first trials.
+                reporter.costs();
+                counting = Some((reporter, now() + REPORT_INTERVAL_NS));
+            }
+        }
+        let began = now();
+        if let Some((reporter, due)) = counting.as_mut().filter(|(_, due)| *due <= began) {
+            session.report(reporter, false, channel)?;
+            *due = now() + REPORT_INTERVAL_NS.max(REST * (now() - began).min(REPORT_INTERVAL_NS));
         }
         session.take_news(&mut out);
         let module = profiler.tracer.with(|recording| recording.to_announce.pop_front()).flatten();
@@ -153,7 +165,7 @@ pub fn run(
         channel.write_all(out.drain(..).as_slice())?;
         // Nothing is sent while a plan is due, or each side could wait for the other to read.
         let mut awaits_plan = module.is_some();
-        let pause = if now() - planned_at < BUSY_FOR_NS { BUSY_PAUSE } else { PAUSE };
+        let pause = if now() - planned_at < BUSY_FOR_NS { BUSY_PAUSE } else { IDLE_PAUSE };
         let mut has_order = !awaits_plan && channel.wait(pause);
         while std::mem::take(&mut has_order) || awaits_plan {
             let mut order = [0];
@@ -164,10 +176,11 @@ pub fn run(
                     profiler.tracer.apply(runtime, Plan::read(channel)?);
                     (awaits_plan, planned_at) = (false, now());
                 }
+                [order @ (PAUSE | RESUME)] => (is_paused, owes_answer) = (order == PAUSE, true),
                 _ => is_stopped = true,
             }
         }
     }
-    session.report(&mut reporter, true, channel)?;
+    counting.iter_mut().try_for_each(|(reporter, _)| session.report(reporter, true, channel))?;
     Ok(out)
 }

@@ -14,6 +14,7 @@ use clr_symbols::KernelSymbols;
 use clrscope_bpf::Timeline;
 
 use crate::error::Error;
+use crate::host::launch::Program;
 use crate::raw::{Moment, Record};
 
 /// A way of taking samples.
@@ -42,7 +43,7 @@ impl fmt::Display for BackendKind {
 pub enum Scope {
     Process(u32),
     /// Every process that this thread starts from now on, and their descendants.
-    Children,
+    Children(Program),
     /// Every process, or those in a cgroup.
     #[cfg(unix)]
     Host(Option<crate::host::cgroups::Cgroup>),
@@ -79,6 +80,12 @@ pub trait Backend: Send {
     /// Appends the account of each thread of a timeline.
     fn scan(&mut self, moment: Moment, records: &mut Vec<Record>);
 
+    /// Stops collection, so that it costs the targets nothing. A timeline's threads get their last accounts.
+    fn pause(&mut self, records: &mut Vec<Record>);
+
+    /// Starts it again, and returns once it is on.
+    fn resume(&mut self, records: &mut Vec<Record>);
+
     /// Called about once a second, and at the end.
     fn tidy(&mut self, _records: &mut Vec<Record>) {}
 
@@ -111,14 +118,15 @@ impl Started {
     }
 }
 
-/// Starts the back end that was asked for, or else the best that is allowed.
+/// Starts the back end that was asked for, or else the best that is allowed. The kernel's always start collecting.
 pub fn start(
     wanted: Option<BackendKind>,
     scope: &Scope,
     period_ns: u64,
     timeline: Option<Timeline>,
+    is_paused: bool,
 ) -> Result<Started, Error> {
-    let in_process = || in_process::start(scope, period_ns, timeline.is_some(), None);
+    let in_process = || in_process::start(scope, period_ns, timeline.is_some(), None, is_paused);
     match wanted {
         Some(BackendKind::InProcess) => in_process(),
         #[cfg(unix)]

@@ -22,8 +22,10 @@ const START_UP: Duration = Duration::from_millis(600);
 pub struct Batch {
     pub records: Vec<Record>,
     pub until: u64,
-    /// Set in the first batch of an attached timeline, to the time that it began.
+    /// Set if collection began with this batch, to that time.
     pub began: Option<u64>,
+    /// Whether it stopped at `until`.
+    pub has_paused: bool,
 }
 
 pub struct Reader {
@@ -33,11 +35,12 @@ pub struct Reader {
 }
 
 /// Why the thread woke.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wake {
     Read,
-    /// The timeline of an attach begins.
+    /// Collection begins, or begins again.
     Begin,
+    Pause,
     End,
 }
 
@@ -48,6 +51,8 @@ pub struct Pace {
     pub pid: Option<u32>,
     pub is_launch: bool,
     pub is_timeline: bool,
+    /// Whether it collects nothing until it is told to begin.
+    pub is_paused: bool,
     /// An empty batch is still sent this often, as the recorder's clock tick.
     pub heartbeat: Duration,
 }
@@ -62,9 +67,9 @@ impl Reader {
         Ok(Self { batches, control: Some(control) })
     }
 
-    /// Begins the timeline of an attach.
-    pub fn begin_timeline(&mut self) {
-        self.control.iter_mut().for_each(Orders::begin_timeline);
+    /// A batch says when it has been done.
+    pub fn set_collecting(&mut self, is_on: bool) {
+        self.control.iter_mut().for_each(|orders| orders.set_collecting(is_on));
     }
 
     /// Ends sampling. What was sampled still arrives.
@@ -75,13 +80,14 @@ impl Reader {
 
 fn read(
     mut backend: Box<dyn Backend>,
-    Pace { is_launch, is_timeline, heartbeat, .. }: Pace,
+    Pace { is_launch, is_timeline, mut is_paused, heartbeat, .. }: Pace,
     mut waiter: Waiter,
     sender: mpsc::Sender<Batch>,
 ) {
-    let mut last_exec = Instant::now();
+    let (mut last_exec, mut until) = (Instant::now(), 0);
     let (mut records, mut last_tidy, mut last_sent) = (Vec::<Record>::new(), Instant::now(), Instant::now());
-    let (mut is_last, mut is_scanning) = (false, is_timeline && is_launch);
+    let (mut is_last, mut is_scanning) = (false, is_timeline && is_launch && !is_paused);
+    is_paused.then(|| backend.pause(&mut records));
     while !is_last {
         let interval = match (is_launch, last_exec.elapsed() < START_UP) {
             (true, true) => START_UP_INTERVAL,
@@ -89,19 +95,31 @@ fn read(
             (false, _) => heartbeat,
         };
         let wake = waiter.wait(&*backend, interval.min(backend.interval().unwrap_or(heartbeat)));
-        let began = (wake == Wake::Begin).then(raw::now);
+        let (mut began, has_paused) = ((wake == Wake::Begin).then(raw::now), wake == Wake::Pause);
+        if began.is_some() && std::mem::take(&mut is_paused) {
+            backend.resume(&mut records);
+            // A timeline begins with its first scan.
+            began = is_timeline.then(raw::now).or(began);
+        } else if has_paused {
+            backend.pause(&mut records);
+            (is_paused, is_scanning) = (true, false);
+        }
         is_last = wake == Wake::End;
         if is_last {
             backend.stop(&mut records);
         }
-        let is_due = is_last || last_tidy.elapsed() >= TIDY_INTERVAL;
-        if began.is_some() {
+        let is_due = is_last || has_paused || last_tidy.elapsed() >= TIDY_INTERVAL;
+        if began.is_some() && is_timeline {
             backend.scan(Moment::Beginning, &mut records);
             is_scanning = true;
         } else if is_scanning && is_due {
             backend.scan(if is_last { Moment::End } else { Moment::Between }, &mut records);
         }
-        let until = raw::now().saturating_sub(if is_last { 0 } else { backend.lag().as_nanos() as u64 });
+        until = until.max(raw::now().saturating_sub(if is_last || has_paused {
+            0
+        } else {
+            backend.lag().as_nanos() as u64
+        }));
         backend.drain(&mut records);
         if records.iter().any(|record| matches!(record.kind, RecordKind::Exec { .. })) {
             last_exec = Instant::now();
@@ -114,8 +132,8 @@ fn read(
         records.sort_by_key(|record| record.time);
         let later = records.split_off(records.partition_point(|record| record.time <= until));
         let records = std::mem::replace(&mut records, later);
-        if is_last || began.is_some() || !records.is_empty() || last_sent.elapsed() >= heartbeat {
-            is_last |= sender.blocking_send(Batch { records, until, began }).is_err();
+        if wake != Wake::Read || !records.is_empty() || last_sent.elapsed() >= heartbeat {
+            is_last |= sender.blocking_send(Batch { records, until, began, has_paused }).is_err();
             last_sent = Instant::now();
         }
     }

@@ -63,6 +63,15 @@ pub fn name(pid: u32) -> String {
 
 /// The pid that a user means by a pid, an entry assembly or a program name, in any letter case.
 pub fn find(pid_or_name: &str) -> Result<u32, Error> {
+    find_among(pid_or_name, false)
+}
+
+/// The same, but of several it takes the one with the most memory.
+pub fn find_largest(pid_or_name: &str) -> Result<u32, Error> {
+    find_among(pid_or_name, true)
+}
+
+fn find_among(pid_or_name: &str, takes_largest: bool) -> Result<u32, Error> {
     if let Ok(pid) = pid_or_name.parse() {
         return Ok(pid);
     }
@@ -72,6 +81,10 @@ pub fn find(pid_or_name: &str) -> Result<u32, Error> {
         |pid| ProcTarget::new(pid, None).program().is_some_and(|program| program.to_lowercase() == wanted);
     let mut matches = list().processes;
     matches.retain(|process| process.name.to_lowercase() == wanted || is_program(process.pid));
+    if takes_largest {
+        let memory = |process: &DotnetProcess| ProcTarget::new(process.pid, None).resident_kb();
+        matches = Vec::from_iter(matches.into_iter().max_by_key(memory));
+    }
     match &matches[..] {
         [] => Err(Error::NoSuchName(pid_or_name.to_owned())),
         [only] => Ok(only.pid),

@@ -98,7 +98,8 @@ impl Sites {
     /// Forgets the rows of the last file.
     pub fn start_file(&mut self) {
         (self.file, self.gc_frame) = (self.file + 1, None);
-        self.entries.retain(|_, entry| entry.file + REMEMBERED_FILES >= self.file);
+        self.cues.iter_mut().for_each(FxHashMap::clear);
+        self.entries.retain(|_, entry| self.places.is_some() && entry.file + REMEMBERED_FILES >= self.file);
         self.ordered.retain(|at| self.entries.contains_key(at));
         self.places.iter_mut().for_each(|places| places.retain(|at, _| self.entries.contains_key(at)));
     }

@@ -2,6 +2,7 @@
 //! far in time they reach, and what they missed.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use clrscope_snapshot::{Accuracy, EventGroup, Writer};
@@ -45,6 +46,8 @@ enum Queued {
 
 pub struct EventFeed {
     stop: watch::Sender<()>,
+    /// The number of its first session. Those of an earlier stretch of collection have lower ones.
+    first: usize,
     channels: Vec<Channel>,
     queue: Vec<(u64, Queued)>,
     pub(super) interpreter: Interpreter,
@@ -66,7 +69,9 @@ pub struct Source<'a> {
 impl EventFeed {
     pub fn open(source: Source, options: &TimelineOptions, writer: &mut Writer<impl Write>) -> Self {
         let Source { port, key, updates, major_version, age, clock_offset } = source;
-        let stop = watch::Sender::new(());
+        static SESSIONS: AtomicUsize = AtomicUsize::new(0);
+        let (stop, plan) = (watch::Sender::new(()), subscriptions::plan(options, major_version));
+        let first = SESSIONS.fetch_add(plan.len(), Ordering::Relaxed);
         let open = |(index, subscription): (usize, Subscription)| {
             let (port, updates) = (port.clone(), updates.clone());
             let session = TimelineSession {
@@ -87,8 +92,7 @@ impl EventFeed {
                 was_in_time,
             }
         };
-        let channels =
-            subscriptions::plan(options, major_version).into_iter().enumerate().map(open).collect();
+        let channels = (first..).zip(plan).map(open).collect();
         if options.has(EventGroup::Allocations) && major_version < 10 {
             let remark =
                 "before .NET 10 the runtime reports the object that crosses each 100 KB, which is biased";
@@ -99,6 +103,7 @@ impl EventFeed {
         }
         Self {
             stop,
+            first,
             channels,
             queue: Vec::new(),
             interpreter: Interpreter::new(options),
@@ -127,8 +132,8 @@ impl EventFeed {
         });
     }
 
-    pub fn apply(&mut self, index: usize, update: Update, writer: &mut Writer<impl Write>) {
-        let channel = &mut self.channels[index];
+    pub fn apply(&mut self, session: usize, update: Update, writer: &mut Writer<impl Write>) {
+        let Some(channel) = self.channels.get_mut(session.wrapping_sub(self.first)) else { return };
         channel.heard_at = raw::now();
         let (accuracy, remark) = match update {
             Update::Live => {
@@ -230,7 +235,7 @@ impl EventFeed {
     pub fn finish(&mut self, end: u64, output: &mut Output<impl Write>) -> std::io::Result<()> {
         self.interpret(u64::MAX, output)?;
         for index in 0..self.channels.len() {
-            self.apply(index, Update::Ended { is_whole: false }, output.writer);
+            self.apply(self.first + index, Update::Ended { is_whole: false }, output.writer);
             let Channel { subscription, was_in_time, sorted_until, .. } = &self.channels[index];
             for &group in subscription.groups.iter().filter(|_| !was_in_time && *sorted_until > 0) {
                 output.writer.cover(

@@ -17,9 +17,11 @@ pub struct Output<'a, W> {
     pub process: &'a mut Process,
     pub rows: &'a mut RowCounts,
     pub writer: &'a mut Writer<W>,
-    /// When the recording began.
+    /// What the snapshot's times count from.
+    pub origin: u64,
+    /// When collection last began.
     pub start: u64,
-    /// When it ended, or `u64::MAX`.
+    /// When it then ended, or `u64::MAX`.
     pub end: u64,
     /// How far the snapshot has been written, in microseconds.
     pub flushed_us: u64,
@@ -56,7 +58,7 @@ impl<W: Write> Output<'_, W> {
         (end >= self.start && time < self.end).then_some(())?;
         let time = time.max(self.start);
         Some(Event {
-            time_us: (time - self.start) / 1000,
+            time_us: (time - self.origin) / 1000,
             duration_ns: end.saturating_sub(time),
             thread,
             context,

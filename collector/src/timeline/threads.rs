@@ -42,6 +42,7 @@ pub struct Threads {
 pub struct Destination<'a, W> {
     pub rows: &'a mut RowCounts,
     pub writer: &'a mut Writer<W>,
+    pub origin: u64,
     pub start: u64,
     pub end: u64,
     pub flushed_us: u64,
@@ -53,6 +54,7 @@ impl<W> Destination<'_, W> {
             process,
             rows: self.rows,
             writer: self.writer,
+            origin: self.origin,
             start: self.start,
             end: self.end,
             flushed_us: self.flushed_us,
@@ -63,6 +65,11 @@ impl<W> Destination<'_, W> {
 impl Threads {
     pub fn new(options: TimelineOptions, max_cpu_weight: u64) -> Self {
         Self { options, by_tid: FxHashMap::default(), endpoints: Default::default(), max_cpu_weight }
+    }
+
+    /// Forgets every thread, since their accounts begin anew with collection.
+    pub fn clear(&mut self) {
+        self.by_tid.clear();
     }
 
     fn thread(&mut self, tid: u32, process: &Shared, row: ThreadId) -> &mut Thread {
@@ -181,7 +188,7 @@ impl<W: Write> Settler<'_, W> {
 
     fn sample(&mut self, thread: ThreadId, time: u64, weight: u64, stack: Option<&Unwound>) -> Sample {
         let scope = if stack.is_some() { self.scope(time) } else { Scope::default() };
-        let time_us = time.saturating_sub(self.output.start) / 1000;
+        let time_us = (time.max(self.output.start) - self.output.origin) / 1000;
         Sample {
             context: scope.context,
             ..Sample::running(time_us, thread, self.stack(stack, scope), weight)
@@ -225,7 +232,7 @@ impl<W: Write> Settler<'_, W> {
                     .find_map(|names| names.get(&sum.endpoint))
                     .map_or("[unknown]", |name| name);
                 // These carry our own sessions.
-                if name.contains("/dotnet-diagnostic-") {
+                if name.contains("/dotnet-diagnostic-") || name.starts_with("unix:@clrscope-") {
                     return;
                 }
                 // A sum may hold the operations of many requests.

@@ -1,5 +1,6 @@
 //! Writes a process's counts into the snapshot.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use clrscope_snapshot::{
@@ -7,6 +8,8 @@ use clrscope_snapshot::{
     Untraced, Writer,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
+
+const REMEMBERED_UNTRACED: usize = 20_000;
 
 /// What a probe stands for.
 #[derive(Default)]
@@ -31,6 +34,8 @@ pub struct Count {
 /// News of a traced process.
 #[derive(Default)]
 pub struct Traced {
+    /// Whether collection has begun again, so that paths and places are numbered anew.
+    pub is_fresh: bool,
     /// Each probe's comes before its first count.
     pub places: Vec<(u32, Place)>,
     /// Each path's first comes after that of its parent.
@@ -61,9 +66,38 @@ struct PathRows {
 pub struct TracedRows {
     sites: FxHashMap<u32, Site>,
     paths: Vec<Option<PathRows>>,
+    /// For every file, each with whether this one has it.
+    untraced: BTreeMap<(String, String), bool>,
 }
 
 impl TracedRows {
+    /// Forgets the rows of the last file. What was running when that began says nothing of the next.
+    pub fn start_file(&mut self) {
+        (self.sites, self.paths) = Default::default();
+        self.untraced.retain(|(_, reason), _| reason != profiler_link::ON_STACK);
+        self.untraced.values_mut().for_each(|is_written| *is_written = false);
+    }
+
+    fn write_untraced(
+        &mut self,
+        news: Vec<(String, String)>,
+        is_fresh: bool,
+        pid: u32,
+        writer: &mut Writer<impl Write>,
+    ) {
+        let mut write = |(method, reason)| writer.untraced(Untraced { pid, method, reason });
+        for (entry, is_written) in self.untraced.iter_mut().take(if is_fresh { usize::MAX } else { 0 }) {
+            (!std::mem::replace(is_written, true)).then(|| write(entry.clone()));
+        }
+        for entry in news {
+            if self.untraced.len() >= REMEMBERED_UNTRACED
+                || self.untraced.insert(entry.clone(), true) != Some(true)
+            {
+                write(entry);
+            }
+        }
+    }
+
     fn add_place(
         &mut self,
         probe: u32,
@@ -111,10 +145,8 @@ impl TracedRows {
         let flush_if_full =
             |writer: &mut Writer<W>| if writer.is_full() { writer.flush(time_us) } else { Ok(()) };
         traced.notes.into_iter().for_each(|note| writer.note(note));
-        traced
-            .untraced
-            .into_iter()
-            .for_each(|(method, reason)| writer.untraced(Untraced { pid, method, reason }));
+        traced.is_fresh.then(|| self.paths.clear());
+        self.write_untraced(traced.untraced, traced.is_fresh, pid, writer);
         for (probe, place) in traced.places {
             self.add_place(probe, place, writer);
             flush_if_full(writer)?;

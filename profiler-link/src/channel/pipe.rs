@@ -139,6 +139,12 @@ impl Listener {
         Ok(Self { next: instance(&address, FILE_FLAG_FIRST_PIPE_INSTANCE)?, address })
     }
 
+    /// Gives what ends a wait in [`Listener::accept`], from another thread.
+    pub fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>> {
+        let address = String::from_utf16_lossy(&self.address);
+        Ok(Box::new(move || drop(Channel::connect(address.trim_end_matches('\0')))))
+    }
+
     /// Waits for the next one.
     pub fn accept(&mut self) -> io::Result<Channel> {
         // SAFETY: the handle is open, and not for overlapped use.
@@ -179,6 +185,11 @@ impl Channel {
                 opened => return opened.map(|pipe| Self { pipe, is_server: false }),
             }
         }
+    }
+
+    /// There is none, since a write would wait for a read that is under way.
+    pub fn second_writer(&self) -> Option<Self> {
+        None
     }
 
     /// The process at the other end.

@@ -84,6 +84,12 @@ impl Listener {
         Ok(listener)
     }
 
+    /// Gives what ends a wait in [`Listener::accept`], from another thread.
+    pub fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>> {
+        let socket = self.socket.try_clone()?;
+        Ok(Box::new(move || _ = net::shutdown(&socket, net::Shutdown::Both)))
+    }
+
     /// Waits for the next one that is allowed.
     pub fn accept(&mut self) -> io::Result<Channel> {
         loop {
@@ -130,6 +136,11 @@ impl Channel {
         self.peer().is_some_and(|peer| {
             [Some(0), Some(rustix::process::geteuid().as_raw()), also_allowed].contains(&Some(peer.uid))
         })
+    }
+
+    /// For a thread that writes while another reads.
+    pub fn second_writer(&self) -> Option<Self> {
+        self.0.try_clone().ok().map(Self)
     }
 
     /// The process at the other end.

@@ -94,3 +94,27 @@ fn the_library_builds_for_32_bits_with_the_export_that_the_runtime_asks_for() {
         "it must need no DLL of the compiler's"
     );
 }
+
+#[test]
+fn the_application_controls_a_launch_and_an_attach() {
+    use clrscope_testkit::programs::CONTROLLED;
+
+    use crate::control::api::{SCRIPT, check_script};
+    let (wine, program) = (Wine::start(), || wine::exec(wine::WITH_EXCEPTIONS, &CONTROLLED));
+    let tracing = ["--use-api", "--mode", "tracing", "--exclude", "Work.*"];
+    check_script(
+        wine.clrscope.launch(program().args(SCRIPT.split_whitespace()), &tracing).folder.path(),
+        &tracing,
+    );
+    let mut target = Target::start(&mut program());
+    let recorder = wine.clrscope.start(&["-p", "Controlled", "--use-api"]);
+    target.step("first:300 start begin:a second:300 end third:300 stop first:300 detach");
+    let (snapshot, code) = recorder.wait();
+    let (all, region) = (snapshot.stacks(&[]), snapshot.stacks(&["--region", "a"]));
+    assert!(
+        code == Some(0) && all.time("Jobs.First") == 0.0 && all.percent("Jobs.Third") > 35.0,
+        "{}",
+        all.heaviest(|_| true)
+    );
+    region.assert_has("Jobs.Second", 85.0);
+}

@@ -10,6 +10,7 @@ const TYPED = [
   "namespace",
   "thread",
   "request",
+  "region",
   "state",
   "process",
   "container",

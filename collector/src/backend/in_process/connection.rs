@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::counts::Counts;
+use super::switchboard::{SharedLine, Switchboard};
+use crate::host::launch::Selection;
 use crate::host::target::ProcTarget;
 use crate::raw::{self, Joined, Record, RecordKind};
 use crate::tracing::TracingOptions;
@@ -59,6 +61,9 @@ pub struct Link {
     pub news: mpsc::SyncSender<News>,
     pub start: Start,
     pub tracing: Option<TracingOptions>,
+    pub switchboard: Arc<Switchboard>,
+    /// Set if only some processes of a launch are wanted.
+    pub selection: Option<Selection>,
     pub is_stopping: Arc<AtomicBool>,
     /// How many connections have more to say.
     pub open: Arc<AtomicUsize>,
@@ -110,6 +115,7 @@ struct Connection<'a> {
     link: &'a Link,
     input: BufReader<Channel>,
     target: Rc<ProcTarget>,
+    line: SharedLine,
     counts: Option<Counts>,
     clock_offset: i64,
     outer_tids: FxHashMap<u32, u32>,
@@ -120,8 +126,18 @@ struct Connection<'a> {
 impl<'a> Connection<'a> {
     fn new(link: &'a Link, channel: Channel) -> Self {
         let target = Rc::new(ProcTarget::new(channel.peer_pid().unwrap_or(0), None));
+        let line = link.switchboard.add(&channel);
         let (input, clock_offset) = (BufReader::with_capacity(256 << 10, channel), target.monotonic_offset());
-        Self { link, input, target, counts: None, clock_offset, outer_tids: FxHashMap::default(), held: None }
+        Self {
+            link,
+            input,
+            target,
+            line,
+            counts: None,
+            clock_offset,
+            outer_tids: FxHashMap::default(),
+            held: None,
+        }
     }
 
     fn tell(&self, news: News) -> io::Result<()> {
@@ -133,6 +149,9 @@ impl<'a> Connection<'a> {
     }
 
     fn greet(&mut self, on_answer: impl FnOnce()) -> Result<(), Failure> {
+        if self.link.selection.as_ref().is_some_and(|selection| !selection.has(&self.target)) {
+            return Err(Failure::Closed);
+        }
         let memory = self.input.get_mut().borrow_memory()?;
         let hello = Hello::read_from_io(&mut self.input)?;
         let refusal = match hello {
@@ -149,11 +168,12 @@ impl<'a> Connection<'a> {
             self.counts =
                 Some(Counts::new(options, ProcTarget::new(self.target.pid, None).with_memory(lent).into()));
         }
-        self.input.get_mut().write_all(self.link.start.as_bytes())?;
+        let start = Start { is_paused: self.line.lock().is_paused.into(), ..self.link.start };
+        self.input.get_mut().write_all(start.as_bytes())?;
         let (mut buffer, mut early) = (Vec::new(), Vec::new());
         loop {
             match Message::read(&mut self.input, &mut buffer)?.2 {
-                Message::Started => break,
+                Message::Started | Message::Paused => break,
                 Message::Refused(reason) => return Err(Failure::Refused(reason.to_owned())),
                 message => {
                     early.extend(self.take_traced(message)?.filter(|_| early.len() < MAX_EARLY_RECORDS))
@@ -164,13 +184,18 @@ impl<'a> Connection<'a> {
         self.held = held;
         // At time 0, so that they wait for no other record.
         let joined = RecordKind::Joined(Joined { memory, has_port: hello.is_framework == 0, hold }.into());
-        Ok([joined].into_iter().chain(early).try_for_each(|kind| self.send(0, 0, kind))?)
+        [joined].into_iter().chain(early).try_for_each(|kind| self.send(0, 0, kind))?;
+        self.line.lock().owes_answer = false;
+        Ok(())
     }
 
     fn take_traced(&mut self, message: Message) -> io::Result<Option<RecordKind>> {
         let Some(mut traced) = (match (message, &mut self.counts) {
             (Message::Note(note), _) => return Ok(Some(RecordKind::Note(note.chars().take(1024).collect()))),
-            (message, Some(counts)) => counts.take(message, self.input.get_mut())?,
+            (message, Some(counts)) => {
+                let _may_write = self.line.lock();
+                counts.take(message, self.input.get_mut())?
+            }
             (_, None) => None,
         }) else {
             return Ok(None);
@@ -206,6 +231,7 @@ impl<'a> Connection<'a> {
             if self.link.is_stopping.load(Ordering::Relaxed) && !std::mem::replace(&mut is_told, true) {
                 self.input.get_mut().write_all(&[STOP])?;
             }
+            self.link.switchboard.pass_on(&self.line, self.input.get_mut())?;
             let (time, inner_tid, message) = Message::read(&mut self.input, &mut buffer)?;
             let origin @ Origin { time, tid, .. } = self.origin(time, inner_tid);
             let code = |event| RecordKind::Code(Box::new(event));
@@ -244,7 +270,17 @@ impl<'a> Connection<'a> {
                         ..Default::default()
                     }))
                 }
-                Message::Started | Message::Refused(_) | Message::Tick => continue,
+                Message::Started | Message::Paused => {
+                    self.take_traced(message)?.into_iter().try_for_each(|kind| self.send(time, 0, kind))?;
+                    self.line.lock().owes_answer = false;
+                    continue;
+                }
+                Message::Refused(reason) => RecordKind::Note(format!(
+                    "Process {} was left out, since {}.",
+                    self.target.pid,
+                    String::from_iter(reason.chars().take(256))
+                )),
+                Message::Tick => continue,
                 Message::End if is_told => return Ok(()),
                 Message::End => {
                     let (hold, held) = mpsc::channel();

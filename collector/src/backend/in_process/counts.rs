@@ -27,6 +27,7 @@ impl Counts {
             Message::Loaded(loaded, path) => {
                 channel.write_all(&self.planner.plan(loaded, path, &mut news).to_bytes())?
             }
+            Message::Started => (self.paths, news.is_fresh) = (Paths::default(), true),
             Message::Untraced(probe, reason) => {
                 let function = self.planner.place(probe as u32).function;
                 news.untraced
@@ -41,6 +42,6 @@ impl Counts {
             }
             _ => {}
         }
-        Ok(Some(news).filter(|news| news.untraced.len() + news.notes.len() > 0))
+        Ok(Some(news).filter(|news| news.is_fresh || news.untraced.len() + news.notes.len() > 0))
     }
 }

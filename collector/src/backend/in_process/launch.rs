@@ -9,7 +9,7 @@ use profiler_link::{Role, chaining, variables};
 use super::attach;
 use super::connection::Link;
 use crate::error::Error;
-use crate::host::launch::InvokingUser;
+use crate::host::launch::{InvokingUser, Program};
 use crate::host::library::{Placed, place};
 use crate::host::target::ProcTarget;
 use crate::library::{self, Flavour, Library};
@@ -27,13 +27,10 @@ fn listen(mut listener: Listener, link: &Link) {
     }
 }
 
-fn own_variable(name: &str) -> Option<String> {
-    std::env::var(name).ok()
-}
-
 impl Launch {
     /// Also returns the variables for the program.
-    pub fn prepare(link: &Link) -> Result<(Self, Vec<(OsString, OsString)>), Error> {
+    pub fn prepare(link: &Link, program: &Program) -> Result<(Self, Vec<(OsString, OsString)>), Error> {
+        let own_variable = |name: &str| program.variable(name)?.into_string().ok();
         let (own, library) = (ProcTarget::new(std::process::id(), None), Library::find(Flavour::OWN)?);
         let placed = place(&own, &library)
             .find_map(Result::ok)

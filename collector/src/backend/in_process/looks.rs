@@ -121,6 +121,12 @@ impl Looks {
         }
     }
 
+    /// Gives each thread its last account. The next look at it begins a new one.
+    pub fn pause(&mut self, records: &mut Vec<Record>) {
+        self.scan(Moment::End, records);
+        self.threads.iter_mut().for_each(FxHashMap::clear);
+    }
+
     pub fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {
         let now = raw::now();
         self.threads.iter().flatten().for_each(|(_, thread)| thread.report(now, moment, records));

@@ -6,6 +6,7 @@ mod counts;
 mod launch;
 mod looks;
 mod slot;
+mod switchboard;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -15,10 +16,11 @@ use connection::{Link, News};
 use launch::Launch;
 use looks::Looks;
 use profiler_link::Start;
+use switchboard::Switchboard;
 
 use super::{Backend, BackendKind, Scope, Started};
 use crate::error::Error;
-use crate::raw::{Moment, Record};
+use crate::raw::{Moment, Record, RecordKind};
 use crate::tracing::TracingOptions;
 
 pub use attach::{check, check_tracing};
@@ -32,6 +34,10 @@ const LAST_WORDS_WITHIN: Duration = Duration::from_secs(1);
 /// There may be millions of paths.
 const LAST_COUNTS_WITHIN: Duration = Duration::from_secs(15);
 
+const ANSWER_POLL: Duration = Duration::from_micros(500);
+const LATE: &str =
+    "A process did not answer when collection was started or stopped, so some of its time may be missing.";
+
 struct InProcess {
     news: mpsc::Receiver<News>,
     link: Link,
@@ -44,18 +50,28 @@ pub fn start(
     period_ns: u64,
     is_timeline: bool,
     tracing: Option<TracingOptions>,
+    is_paused: bool,
 ) -> Result<Started, Error> {
     let (sender, news) = mpsc::sync_channel(MAX_WAITING);
     let link = Link {
         news: sender,
-        start: Start { period_ns, is_timeline: is_timeline.into(), is_tracing: tracing.is_some().into() },
+        start: Start {
+            period_ns,
+            is_timeline: is_timeline.into(),
+            is_paused: 0,
+            is_tracing: tracing.is_some().into(),
+        },
+        switchboard: Arc::new(Switchboard::new(is_paused)),
+        selection: if let Scope::Children(program) = scope { program.selection() } else { None },
         tracing,
         is_stopping: Arc::new(AtomicBool::new(false)),
         open: Arc::default(),
     };
     let (launch, variables) = match *scope {
         Scope::Process(pid) => attach::attach(pid, &link).map(|()| (None, Vec::new()))?,
-        Scope::Children => Launch::prepare(&link).map(|(launch, variables)| (Some(launch), variables))?,
+        Scope::Children(ref program) => {
+            Launch::prepare(&link, program).map(|(launch, variables)| (Some(launch), variables))?
+        }
         #[cfg(unix)]
         Scope::Host(_) => {
             return Err(Error::InProcessUnavailable(
@@ -85,16 +101,40 @@ impl Backend for InProcess {
         self.looks.scan(moment, records);
     }
 
+    fn pause(&mut self, records: &mut Vec<Record>) {
+        self.set_paused(true, records);
+        self.looks.pause(records);
+    }
+
+    fn resume(&mut self, records: &mut Vec<Record>) {
+        self.set_paused(false, records);
+    }
+
     fn stop(&mut self, records: &mut Vec<Record>) {
-        let deadline =
-            Instant::now() + if self.link.tracing.is_some() { LAST_COUNTS_WITHIN } else { LAST_WORDS_WITHIN };
         self.link.is_stopping.store(true, Ordering::Relaxed);
         self.launch.iter().for_each(Launch::stop);
-        while self.link.open.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
-            self.news
-                .recv_timeout(Duration::from_millis(2))
-                .into_iter()
-                .for_each(|news| self.looks.take(news, records));
+        self.listen_until(|link| link.open.load(Ordering::Acquire) == 0, records);
+    }
+}
+
+impl InProcess {
+    /// Returns false if that did not come in time.
+    fn listen_until(&mut self, is_done: impl Fn(&Link) -> bool, records: &mut Vec<Record>) -> bool {
+        let deadline =
+            Instant::now() + if self.link.tracing.is_some() { LAST_COUNTS_WITHIN } else { LAST_WORDS_WITHIN };
+        while !is_done(&self.link) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            self.news.recv_timeout(ANSWER_POLL).into_iter().for_each(|news| self.looks.take(news, records));
+        }
+        self.drain(records);
+        true
+    }
+
+    fn set_paused(&mut self, is_paused: bool, records: &mut Vec<Record>) {
+        if !self.listen_until(|link| link.switchboard.set_paused(is_paused), records) {
+            records.push(Record { time: 0, pid: 0, tid: 0, kind: RecordKind::Note(LATE.to_owned()) });
         }
     }
 }

@@ -7,13 +7,13 @@ use clrscope_bpf::{
     self as bpf, ACCOUNT_BYTES, Body, Head, Losses, Programs, Targets, Timeline, TimerProgram,
 };
 use clrscope_snapshot::{Loss, ThreadState};
-use perf_event::Sampler;
+use perf_event::{Counter, Sampler};
 use rustc_hash::FxHashMap;
 
 use super::{ebpf_records, perf_events};
 use crate::backend::{Backend, BackendKind, Scope, Started};
 use crate::host::process_exists;
-use crate::raw::{Moment, Record};
+use crate::raw::{Moment, Record, RecordKind};
 
 const SIDE_BAND_RING_BYTES: usize = 128 << 10;
 /// Threads beyond this get their turn in the next scan.
@@ -23,13 +23,22 @@ const LOSS_CAUSES: [Loss; 4] =
     [Loss::BufferFull, Loss::TooManyProcesses, Loss::TooManyThreads, Loss::TimelineRecords];
 
 pub struct Ebpf {
-    timers: Vec<Sampler>,
+    timers: Vec<Counter>,
+    reporters: Vec<Sampler>,
+    is_timeline: bool,
     programs: Programs,
     is_launch: bool,
     reported: Losses,
     reported_side_band_losses: u64,
     /// For each thread, the start of the episode whose stack was read.
     read_stacks: FxHashMap<u32, u64>,
+}
+
+fn failure(error: bpf::Error) -> Record {
+    let note = format!(
+        "The timeline could not be stopped or started again ({error}), so waits are missing or wrong."
+    );
+    Record { time: 0, pid: 0, tid: 0, kind: RecordKind::Note(note) }
 }
 
 impl Ebpf {
@@ -40,27 +49,38 @@ impl Ebpf {
         timeline: Option<Timeline>,
     ) -> Result<Started, clrscope_bpf::Error> {
         // Opening the timers first finds out in microseconds whether we may.
-        let mut builder = perf_events::timer(period_ns);
-        builder.any_pid().include_kernel().exclude_idle(true).wakeup_watermark(SIDE_BAND_RING_BYTES / 4);
-        let open = |cpu| builder.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
+        let (cpus, mut timer, mut reporter) =
+            (perf_events::online_cpus()?, perf_events::timer(period_ns), perf_events::reporter());
+        timer.any_pid().include_kernel().exclude_idle(true);
+        reporter.any_pid().enabled(true).wakeup_watermark(SIDE_BAND_RING_BYTES / 4);
         let mut timers: Vec<_> =
-            perf_events::online_cpus()?.into_iter().map(open).collect::<Result<_, _>>()?;
+            cpus.iter().map(|&cpu| timer.one_cpu(cpu).build()).collect::<Result<_, _>>()?;
         let targets = match *scope {
             Scope::Process(pid) => Targets::Process(pid),
-            Scope::Children => Targets::Children,
+            Scope::Children(_) => Targets::Children,
             Scope::Host(ref cgroup) => Targets::Host(cgroup.as_ref().map_or(&[], |cgroup| &cgroup.names)),
         };
         let (mut programs, kernel_names) = Programs::load(targets, timeline)?;
         let verdicts = matches!(scope, Scope::Host(_)).then(|| programs.verdicts()).transpose()?;
         let program = programs.timer_program(program)?;
+        let open = |&cpu| reporter.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
+        let reporters = cpus.iter().map(open).collect::<Result<_, _>>()?;
         for timer in &mut timers {
             timer.set_bpf(program)?;
             timer.enable()?;
         }
         let (reported, read_stacks) = Default::default();
-        let is_launch = matches!(scope, Scope::Children);
-        let backend =
-            Self { timers, programs, is_launch, reported, reported_side_band_losses: 0, read_stacks };
+        let is_launch = matches!(scope, Scope::Children(_));
+        let backend = Self {
+            timers,
+            reporters,
+            is_timeline: timeline.is_some(),
+            programs,
+            is_launch,
+            reported,
+            reported_side_band_losses: 0,
+            read_stacks,
+        };
         let kernel = Some(KernelSymbols::new(move |address| kernel_names.find(address)));
         Ok(Started { verdicts, ..Started::new(backend, BackendKind::Ebpf, kernel) })
     }
@@ -108,14 +128,14 @@ impl Ebpf {
 
 impl Backend for Ebpf {
     fn wakeups(&self) -> Vec<RawFd> {
-        self.timers.iter().map(AsRawFd::as_raw_fd).chain([self.programs.wakeup().as_raw_fd()]).collect()
+        self.reporters.iter().map(AsRawFd::as_raw_fd).chain([self.programs.wakeup().as_raw_fd()]).collect()
     }
 
     fn drain(&mut self, records: &mut Vec<Record>) {
         let first = records.len();
-        for timer in &mut self.timers {
-            let format = timer.config().clone();
-            perf_events::drain(timer, &format, |metadata, record| {
+        for reporter in &mut self.reporters {
+            let format = reporter.config().clone();
+            perf_events::drain(reporter, &format, |metadata, record| {
                 records.extend(perf_events::side_band(metadata, record, Loss::ProcessEventsLost));
             });
         }
@@ -126,20 +146,33 @@ impl Backend for Ebpf {
 
     fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {
         if moment == Moment::End {
-            // This fails only if operations were not being timed.
-            let _ = self.programs.stop_io();
+            self.programs.stop_io();
         }
         let accounts = self.accounts();
         accounts.iter().for_each(|(head, account)| ebpf_records::add_account(head, account, moment, records));
         records.extend(self.read_sleepers(&accounts, moment));
     }
 
+    fn pause(&mut self, records: &mut Vec<Record>) {
+        perf_events::switch(&mut self.timers, false);
+        if self.is_timeline {
+            self.scan(Moment::End, records);
+            self.read_stacks.clear();
+            records.extend(self.programs.pause_timeline().err().map(failure));
+        }
+    }
+
+    fn resume(&mut self, records: &mut Vec<Record>) {
+        records.extend(self.programs.resume_timeline().err().map(failure));
+        perf_events::switch(&mut self.timers, true);
+    }
+
     fn stop(&mut self, records: &mut Vec<Record>) {
         self.drain(records);
-        let timers = self.timers.iter_mut().map(Sampler::as_counter_mut);
+        let reporters = self.reporters.iter_mut().map(Sampler::as_counter_mut);
         records.push(Record::lost(
             Loss::ProcessEventsLost,
-            perf_events::unreported_losses(timers, self.reported_side_band_losses),
+            perf_events::unreported_losses(reporters, self.reported_side_band_losses),
         ));
     }
 

@@ -83,7 +83,7 @@ fn explain_perf(error: &std::io::Error, scope: &Scope) -> Error {
         Some(Errno::ACCESS | Errno::PERM) => {
             format!("{error}. Run with sudo; in a container, add the PERFMON and SYS_PTRACE capabilities, or record from the host")
         }
-        Some(Errno::MFILE) => "it needs a descriptor for each thread on each CPU. Raise `ulimit -Hn`, or run with sudo to use eBPF".to_owned(),
+        Some(Errno::MFILE) => "it needs two descriptors for each thread on each CPU. Raise `ulimit -Hn`, or run with sudo to use eBPF".to_owned(),
         _ => format!("{error}. Run `clrscope doctor` to see what this machine allows"),
     })
 }

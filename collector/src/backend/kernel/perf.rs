@@ -52,6 +52,8 @@ struct Cpu {
 pub struct Perf {
     cpus: Vec<Cpu>,
     timers: Vec<Counter>,
+    reporters: Vec<Counter>,
+    is_paused: bool,
     reported_losses: u64,
     format: Format,
     max_chain_len: usize,
@@ -101,7 +103,7 @@ impl Perf {
             None
         };
         let mut builder = perf_events::timer(period_ns);
-        builder.inherit(true).sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
+        builder.sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER);
         builder
             .sample_regs_user(REGISTER_MASK)
             .sample_stack_user((ring_bytes / 64).clamp(4096, MAX_SLICE_BYTES) as u32);
@@ -113,32 +115,48 @@ impl Perf {
             .config()
             .clone();
 
-        let mut timers = Vec::new();
-        let mut open = |builder: &mut Builder| {
-            cpus.iter().try_for_each(|cpu| {
-                timers.push(builder.one_cpu(cpu.number).build()?);
-                write_to(&cpu.ring, &timers[timers.len() - 1])
-            })
-        };
-        match *scope {
-            // Children inherit these timers from our thread, and each one's `exec` turns its copy on.
-            Scope::Children => open(builder.observe_self().enable_on_exec(true))?,
-            Scope::Host(_) => {
-                match &cgroup {
-                    Some(cgroup) => builder.observe_cgroup(cgroup),
-                    None => builder.any_pid(),
-                };
-                open(builder.inherit(false).exclude_idle(true).enabled(true))?
-            }
-            Scope::Process(pid) => {
-                for_each_thread(pid, |tid| open(builder.observe_pid(tid.cast_signed()).enabled(true)))?
-            }
+        let (mut builders, mut events) = ([perf_events::reporter(), builder], [Vec::new(), Vec::new()]);
+        for builder in &mut builders {
+            match (scope, &cgroup) {
+                // Children inherit these events from our thread, and each one's `exec` turns its copy on.
+                (Scope::Children(_), _) => builder.inherit(true).observe_self().enable_on_exec(true),
+                (Scope::Host(_), Some(cgroup)) => {
+                    builder.observe_cgroup(cgroup).exclude_idle(true).enabled(true)
+                }
+                (Scope::Host(_), None) => builder.any_pid().exclude_idle(true).enabled(true),
+                (Scope::Process(_), _) => builder.inherit(true).enabled(true),
+            };
         }
+        let mut open = |tid: Option<u32>| {
+            for (builder, events) in builders.iter_mut().zip(&mut events) {
+                tid.into_iter().for_each(|tid| _ = builder.observe_pid(tid.cast_signed()));
+                for cpu in &cpus {
+                    events.push(builder.one_cpu(cpu.number).build()?);
+                    write_to(&cpu.ring, &events[events.len() - 1])?;
+                }
+            }
+            Ok(())
+        };
+        match scope.pid() {
+            Some(pid) => for_each_thread(pid, |tid| open(Some(tid)))?,
+            None => open(None)?,
+        }
+        let [reporters, timers] = events;
         let max_chain_len = host::sysctl("kernel/perf_event_max_stack").unwrap_or(127) as usize;
         let switches = is_timeline.then(|| Switches::new(scope.pid()));
         let is_host = matches!(scope, Scope::Host(_));
         let interval = is_timeline.then_some(TIMELINE_INTERVAL).or(is_host.then_some(HOST_INTERVAL));
-        Ok(Self { interval, cpus, timers, reported_losses: 0, format, max_chain_len, switches })
+        Ok(Self {
+            interval,
+            cpus,
+            timers,
+            reporters,
+            is_paused: false,
+            reported_losses: 0,
+            format,
+            max_chain_len,
+            switches,
+        })
     }
 }
 
@@ -230,7 +248,7 @@ fn start_or_end(&Record { time, pid, tid, ref kind }: &Record) -> Option<Switch>
 
 impl Backend for Perf {
     fn interval(&self) -> Option<Duration> {
-        self.interval
+        self.interval.filter(|_| !self.is_paused || self.switches.is_none())
     }
 
     fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {
@@ -238,11 +256,26 @@ impl Backend for Perf {
         self.switches.iter_mut().for_each(|switches| switches.scan(moment, records));
     }
 
+    fn pause(&mut self, records: &mut Vec<Record>) {
+        self.scan(Moment::End, records);
+        perf_events::switch(&mut self.timers, false);
+        self.is_paused = true;
+    }
+
+    fn resume(&mut self, records: &mut Vec<Record>) {
+        self.drain(records);
+        perf_events::switch(&mut self.timers, true);
+        self.is_paused = false;
+    }
+
     fn stop(&mut self, records: &mut Vec<Record>) {
         self.drain(records);
         records.push(Record::lost(
             Loss::BufferFull,
-            perf_events::unreported_losses(self.timers.iter_mut(), self.reported_losses),
+            perf_events::unreported_losses(
+                self.timers.iter_mut().chain(&mut self.reporters),
+                self.reported_losses,
+            ),
         ));
     }
 
@@ -268,9 +301,15 @@ impl Backend for Perf {
         for exit in records[first..].iter().filter(|record| matches!(record.kind, RecordKind::ThreadExit)) {
             self.cpus.iter_mut().for_each(|cpu| _ = cpu.timer_of_thread.remove(&exit.tid));
         }
+        // An `exec` has turned on the copies that its process inherited.
+        if self.is_paused
+            && records[first..].iter().any(|record| matches!(record.kind, RecordKind::Exec { .. }))
+        {
+            perf_events::switch(&mut self.timers, false);
+        }
         if let Some(timeline) = &mut self.switches {
             timeline.arrived.extend(records[first..].iter().filter_map(start_or_end).chain(switches));
-            timeline.advance(until, records);
+            if self.is_paused { timeline.skip() } else { timeline.advance(until, records) }
         }
     }
 }

@@ -21,17 +21,36 @@ pub fn online_cpus() -> io::Result<Vec<usize>> {
     Ok(cpus.into_iter().map(|cpu| cpu as usize).collect())
 }
 
-/// A CPU-time timer that also reports processes, threads and executable mappings. It starts disabled.
+/// A CPU-time timer. It starts disabled.
 pub fn timer<'a>(period_ns: u64) -> Builder<'a> {
-    let mut builder = Builder::new(Software::CPU_CLOCK);
-    builder.sample_period(period_ns).clockid(Clock::MONOTONIC);
-    builder.sample(SampleFlag::TID | SampleFlag::TIME | SampleFlag::ID).sample_id_all(true);
+    let mut builder = event(Software::CPU_CLOCK);
+    builder.sample_period(period_ns);
+    builder
+}
+
+/// Reports processes, threads and executable mappings, also while the timers are off. It starts disabled.
+pub fn reporter<'a>() -> Builder<'a> {
+    let mut builder = event(Software::DUMMY);
     builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
+    builder
+}
+
+fn event<'a>(kind: Software) -> Builder<'a> {
+    let mut builder = Builder::new(kind);
+    builder
+        .clockid(Clock::MONOTONIC)
+        .sample(SampleFlag::TID | SampleFlag::TIME | SampleFlag::ID)
+        .sample_id_all(true);
     // Linux 6.0 and later count the records that a full ring turned away.
     if Builder::new(Software::DUMMY).read_format(ReadFormat::LOST).build().is_ok() {
         builder.read_format(ReadFormat::LOST);
     }
     builder
+}
+
+/// Turns timers on or off. One whose thread is gone may refuse.
+pub fn switch(timers: &mut [Counter], is_on: bool) {
+    timers.iter_mut().for_each(|timer| _ = if is_on { timer.enable() } else { timer.disable() });
 }
 
 /// A ring reports its losses along with its next record. This finds those that no record followed.

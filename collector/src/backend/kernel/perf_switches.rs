@@ -5,7 +5,7 @@
 
 use clrscope_bpf::NO_SYSTEM_CALL;
 use clrscope_snapshot::ThreadState;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backend::scan::ScannedThread;
 use crate::host::{self, target::ProcTarget};
@@ -31,8 +31,8 @@ struct Thread {
 }
 
 pub struct Switches {
-    /// The process of an attach, whose sleeping threads no record would tell of.
-    attached: Option<u32>,
+    /// The processes that are running when collection begins, whose sleeping threads no record would tell of.
+    running: FxHashSet<u32>,
     threads: FxHashMap<u32, Thread>,
     pub arrived: Vec<Switch>,
 }
@@ -78,7 +78,14 @@ fn unknown(since: u64) -> Departure {
 
 impl Switches {
     pub fn new(attached: Option<u32>) -> Self {
-        Self { attached, threads: FxHashMap::default(), arrived: Vec::new() }
+        Self { running: attached.into_iter().collect(), threads: FxHashMap::default(), arrived: Vec::new() }
+    }
+
+    /// While collection is off, keeps only which processes there are.
+    pub fn skip(&mut self) {
+        let known = self.threads.drain().map(|(_, thread)| thread.scanned.pid);
+        self.running.extend(known.chain(self.arrived.drain(..).map(|switch| switch.pid)));
+        self.running.retain(|&pid| host::process_exists(pid));
     }
 
     /// Takes the switches up to `until`, all of which have arrived.
@@ -124,7 +131,7 @@ impl Switches {
 
     pub fn scan(&mut self, moment: Moment, records: &mut Vec<Record>) {
         let now = raw::now();
-        if let Some(pid) = self.attached.filter(|_| moment == Moment::Beginning) {
+        for pid in self.running.extract_if(|_| moment == Moment::Beginning) {
             for tid in host::threads(pid) {
                 self.threads.entry(tid).or_insert_with(|| {
                     let is_running = ProcTarget::new(tid, None)

@@ -77,3 +77,29 @@ pub fn has_counter_poller(pid: u32) -> bool {
     };
     threads(pid).iter().any(is_polling)
 }
+
+pub fn user_of(pid: u32) -> Option<u32> {
+    procfs::process::Process::new(pid.cast_signed())
+        .and_then(|process| process.status())
+        .ok()
+        .map(|status| status.euid)
+}
+
+/// Runs `action` where the sockets that it makes can be reached by a process.
+pub fn in_network_of<T: Send>(
+    pid: Option<u32>,
+    action: impl FnOnce() -> std::io::Result<T> + Send,
+) -> std::io::Result<T> {
+    let path = pid.map(|pid| format!("/proc/{pid}/ns/net"));
+    let is_other =
+        |path: &String| std::fs::read_link(path).ok() != std::fs::read_link("/proc/self/ns/net").ok();
+    let Some(namespace) = path.filter(is_other).map(std::fs::File::open).transpose()? else {
+        return action();
+    };
+    let enter = || {
+        let kind = Some(rustix::thread::LinkNameSpaceType::Network);
+        rustix::thread::move_into_link_name_space(std::os::fd::AsFd::as_fd(&namespace), kind)?;
+        action()
+    };
+    std::thread::scope(|scope| scope.spawn(enter).join()).unwrap_or(Err(std::io::ErrorKind::Other.into()))
+}

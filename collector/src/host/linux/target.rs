@@ -165,6 +165,14 @@ impl ProcTarget {
         self.text("comm")
     }
 
+    pub fn program_path(&self) -> Option<PathBuf> {
+        std::fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
+    }
+
+    pub fn resident_kb(&self) -> Option<u32> {
+        self.text("status")?.split_once("\nVmRSS:")?.1.split_whitespace().next()?.parse().ok()
+    }
+
     pub fn thread_name(&self, tid: u32) -> Option<String> {
         self.text(&format!("task/{tid}/comm"))
     }

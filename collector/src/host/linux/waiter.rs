@@ -16,13 +16,13 @@ pub struct Waiter {
     exit: Option<OwnedFd>,
 }
 
-/// A byte begins a timeline, and closing it stops the reader.
+/// A byte turns collection on or off, and closing it stops the reader.
 pub struct Orders(io::PipeWriter);
 
 impl Orders {
-    pub fn begin_timeline(&mut self) {
+    pub fn set_collecting(&mut self, is_on: bool) {
         // If the thread has ended, its closed channel says so.
-        let _ = io::Write::write_all(&mut self.0, &[0]);
+        let _ = io::Write::write_all(&mut self.0, &[is_on.into()]);
     }
 }
 
@@ -52,7 +52,9 @@ impl Waiter {
         let is_ready = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()).is_ok();
         let [has_order, has_exited] =
             [0, 1].map(|index| is_ready && polled.get(index).is_some_and(|one| !one.revents().is_empty()));
-        match has_order.then(|| self.orders.read_exact(&mut [0]).is_ok()) {
+        let mut order = [0];
+        match has_order.then(|| self.orders.read_exact(&mut order).is_ok()) {
+            Some(true) if order == [0] => Wake::Pause,
             Some(true) => Wake::Begin,
             Some(false) => Wake::End,
             None if has_exited && self.exit.is_some() => Wake::End,

@@ -30,6 +30,14 @@ pub fn process_exists(pid: u32) -> bool {
 /// Windows has no such limit.
 pub fn raise_open_file_limit() {}
 
+pub fn user_of(_pid: u32) -> Option<u32> {
+    None
+}
+
+pub fn in_network_of<T>(_pid: Option<u32>, action: impl FnOnce() -> T) -> T {
+    action()
+}
+
 /// Windows does not say what another thread waits for.
 pub fn has_counter_poller(_pid: u32) -> bool {
     false

@@ -16,6 +16,7 @@ use clr_symbols::{MappedFile, Mapping, OpenFile, PerfMapFiles, ReadAt, Runtime, 
 use windows_sys::Win32::Foundation::{FILETIME, WAIT_OBJECT_0};
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::LibraryLoader::{GetModuleHandleA, GetProcAddress};
+use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading::*;
 
 use super::modules;
@@ -178,10 +179,23 @@ impl ProcTarget {
     }
 
     pub fn program(&self) -> Option<String> {
+        Some(self.program_path()?.file_stem()?.to_str()?.to_owned())
+    }
+
+    pub fn resident_kb(&self) -> Option<u32> {
+        let (handle, mut counters) =
+            (self.handle.as_ref()?.as_raw_handle(), PROCESS_MEMORY_COUNTERS::default());
+        // SAFETY: the counters have the size that is passed.
+        let is_read =
+            unsafe { K32GetProcessMemoryInfo(handle, &mut counters, size_of_val(&counters) as u32) } != 0;
+        is_read.then_some((counters.WorkingSetSize >> 10) as u32)
+    }
+
+    pub fn program_path(&self) -> Option<PathBuf> {
         let (handle, mut path, mut len) = (self.handle.as_ref()?.as_raw_handle(), [0; 1024], 1024);
         // SAFETY: the buffer has the size that is passed.
         (unsafe { QueryFullProcessImageNameW(handle, 0, path.as_mut_ptr(), &mut len) } != 0).then_some(())?;
-        Some(Path::new(&String::from_utf16_lossy(&path[..len as usize])).file_stem()?.to_str()?.to_owned())
+        Some(String::from_utf16_lossy(&path[..len as usize]).into())
     }
 
     pub fn name(&self) -> Option<String> {
@@ -189,17 +203,7 @@ impl ProcTarget {
             let text = self.parameters()? + COMMAND_LINE;
             Some(self.text(self.word(text + 8)?, usize::from(self.word(text)? as u16)))
         };
-        // Every second stretch between quotes is inside them.
-        let words = |line: String| {
-            let stretches = line.split('"').enumerate();
-            Vec::from_iter(
-                stretches
-                    .flat_map(|(at, stretch)| stretch.split(move |space| at % 2 == 0 && space == ' '))
-                    .filter(|word| !word.is_empty())
-                    .skip(1)
-                    .map(String::from),
-            )
-        };
+        let words = |line: String| winsplit::split(&line).into_iter().skip(1).collect();
         Some(crate::host::process_name(self.program()?, || command_line().map(words).unwrap_or_default()))
     }
 

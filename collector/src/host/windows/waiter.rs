@@ -12,17 +12,17 @@ use crate::backend::Backend;
 use crate::backend::reader::Wake;
 
 pub struct Waiter {
-    orders: mpsc::Receiver<()>,
+    orders: mpsc::Receiver<Wake>,
     process: Option<io::Result<OwnedHandle>>,
 }
 
 /// Dropping it stops the reader.
-pub struct Orders(mpsc::Sender<()>);
+pub struct Orders(mpsc::Sender<Wake>);
 
 impl Orders {
-    pub fn begin_timeline(&mut self) {
+    pub fn set_collecting(&mut self, is_on: bool) {
         // If the thread has ended, its closed channel says so.
-        let _ = self.0.send(());
+        let _ = self.0.send(if is_on { Wake::Begin } else { Wake::Pause });
     }
 }
 
@@ -35,7 +35,7 @@ impl Waiter {
 
     pub fn wait(&mut self, _backend: &dyn Backend, timeout: Duration) -> Wake {
         match self.orders.recv_timeout(timeout) {
-            Ok(()) => Wake::Begin,
+            Ok(order) => order,
             Err(RecvTimeoutError::Timeout)
                 if self
                     .process

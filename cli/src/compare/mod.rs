@@ -1,9 +1,15 @@
 //! `clrscope compare`
 
+mod gate;
+
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use anyhow::{Error, Result};
-use clrscope_analysis::{Basis, CallTree, Change, Comparison, MethodChange, Named, Profile, Side, Unit};
+use clrscope_analysis::{
+    Basis, CallTree, Change, Comparison, Measure, MethodChange, Named, Profile, Side, Snapshot, Unit,
+};
+use gate::Gate;
 use serde_json::{Value, json};
 
 use crate::args::Compare;
@@ -17,13 +23,18 @@ pub struct Figures<'a> {
     pub methods: Vec<MethodChange<'a>>,
 }
 
+/// A value on a comparison's basis, as people read it.
+fn text_of(value: f64, unit: Unit) -> String {
+    match unit {
+        Unit::Time => Unit::Time.text((value * 1e6) as u64),
+        Unit::Count if value.fract() != 0.0 && value < 100.0 => format!("{value:.2}"),
+        unit => unit.text(value.round() as u64),
+    }
+}
+
 impl Figures<'_> {
     pub fn value(&self, value: f64) -> String {
-        match self.unit {
-            Unit::Time => Unit::Time.text((value * 1e6) as u64),
-            Unit::Count if value.fract() != 0.0 && value < 100.0 => format!("{value:.2}"),
-            unit => unit.text(value.round() as u64),
-        }
+        text_of(value, self.unit)
     }
 
     pub fn change(&self, change: &Change) -> String {
@@ -39,13 +50,7 @@ impl Figures<'_> {
     /// A method's calls before and after, and its time for each, if both counted them.
     pub fn calls(&self, method: &MethodChange) -> Option<[String; 2]> {
         let (calls, total) = (method.calls?, method.total);
-        let count = |calls: f64| {
-            if calls.fract() != 0.0 && calls < 100.0 {
-                format!("{calls:.2}")
-            } else {
-                Unit::Count.text(calls.round() as u64)
-            }
-        };
+        let count = |calls| text_of(calls, Unit::Count);
         let each = |total: f64, calls: f64| {
             if calls > 0.0 && self.unit == Unit::Time {
                 crate::units::brief_time(total * 1e6 / calls)
@@ -147,12 +152,17 @@ pub fn with_figures<T>(
     ))
 }
 
-pub fn run(args: &Compare) -> Result<()> {
-    let (before, after) = (
-        load::snapshot(&args.before, &args.filters.times, &args.symbols)?,
-        load::snapshot(&args.after, &args.filters.times, &args.symbols)?,
-    );
-    let selected = [load::select(&before, &args.filters)?, load::select(&after, &args.filters)?];
+/// Passes on both snapshots, by one measure.
+fn with_sides<T>(
+    snapshots: &[Snapshot; 2],
+    args: &Compare,
+    measure: Option<Measure>,
+    use_them: impl FnOnce(Side, Side) -> Result<T>,
+) -> Result<T> {
+    let selected = [
+        load::select_by(&snapshots[0], &args.filters, measure)?,
+        load::select_by(&snapshots[1], &args.filters, measure)?,
+    ];
     let trees = selected.each_ref().map(|(_, profile)| {
         CallTree::shaped(profile, &args.folds.shape(false, args.filters.focus_in(profile.snapshot)))
     });
@@ -161,18 +171,37 @@ pub fn run(args: &Compare) -> Result<()> {
         profile: &selected[index].1,
         tree: &trees[index],
     });
-    for note in [&before, &after]
-        .into_iter()
-        .map(|side| &side.profile.snapshot.tables)
-        .flat_map(|tables| [tables.notes.clone(), crate::report::untraced(tables)].concat())
-    {
-        load::warn(&note);
+    use_them(before, after)
+}
+
+pub fn run(args: &Compare) -> Result<ExitCode> {
+    let open = |path| load::snapshot(path, &args.filters.times, &args.symbols);
+    let snapshots = [open(&args.before)?, open(&args.after)?];
+    for Snapshot { tables, .. } in &snapshots {
+        tables.notes.iter().chain(&crate::report::untraced(tables)).for_each(|note| load::warn(note));
     }
-    with_figures(before, after, args.per, |figures, basis| {
-        output::print(|out| match (args.json, args.markdown) {
-            (true, _) => writeln!(out, "{}", json(figures, &selected[1].1, basis)),
-            (_, true) => markdown::write_comparison(out, figures),
-            _ => write_text(out, figures, args.top),
-        })
-    })?
+    let (gate, mut text) = (Gate::judge(&snapshots, args)?, Vec::new());
+    with_sides(&snapshots, args, args.filters.measure, |before, after| {
+        let profile = after.profile;
+        Ok(with_figures(before, after, args.per, |figures, basis| match (args.json, args.markdown) {
+            (true, _) => {
+                let mut json = json(figures, profile, basis);
+                gate.iter().for_each(|gate| json["gate"] = gate.json());
+                writeln!(text, "{json}")
+            }
+            (_, true) => gate
+                .iter()
+                .try_for_each(|gate| gate.write_markdown(&mut text))
+                .and_then(|()| markdown::write_comparison(&mut text, figures)),
+            _ => write_text(&mut text, figures, args.top)
+                .and_then(|()| gate.iter().try_for_each(|gate| gate.write_text(&mut text))),
+        })??)
+    })?;
+    // A reader that stops early must not turn a regression into a pass.
+    let printed = output::print(|out| out.write_all(&text));
+    if gate.is_some_and(|gate| gate.has_failed()) {
+        Ok(gate::REGRESSED.into())
+    } else {
+        printed.map(|()| ExitCode::SUCCESS)
+    }
 }

@@ -1,23 +1,25 @@
 //! Takes a back end's records and the runtimes' events, and writes the snapshot.
 
+mod records;
+mod regions;
+mod stretches;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
-use std::time::Duration;
 
 use clr_symbols::KernelSymbols;
-use clrscope_snapshot::{Event, EventGroup, EventKind, FunctionKind, Loss, Sample, ThreadId, Writer};
+use clrscope_snapshot::{EventGroup, FunctionKind, Loss, Sample, ThreadId, Writer};
+pub use regions::Mark;
+use regions::Regions;
 
 use crate::backend::BackendKind;
 use crate::backend::reader::Batch;
 use crate::census::Census;
-use crate::event_pipe;
-use crate::names::session::Update;
 use crate::process::{Process, RowCounts};
 use crate::processes::{Processes, Shared};
 use crate::raw::{self, Hold, RawSample, Record, RecordKind};
 use crate::stacks::{self, Stacks, Subject};
 use crate::timeline::threads::{Destination, Threads};
-use crate::tracing::Traced;
 
 /// Past this, samples stop waiting for events.
 const MAX_WAITING_BYTES: usize = 8 << 20;
@@ -57,10 +59,14 @@ struct Waiting {
 pub struct Recorder<W> {
     pub writer: Writer<W>,
     pub processes: Processes,
-    /// When the recording began. Earlier samples are left out.
+    /// When collection first began in this file, or `u64::MAX`.
+    pub origin: u64,
+    /// When it last began, likewise. Earlier samples are left out.
     pub start: u64,
-    /// Samples after this are left out.
+    /// When it then stopped, likewise. Later samples are left out.
     pub end: u64,
+    /// Set once the recording is over, so that no session is opened.
+    pub is_ending: bool,
     /// Set if a host is recorded.
     pub census: Option<Census>,
     /// Every record up to this time has been taken.
@@ -78,6 +84,7 @@ pub struct Recorder<W> {
     rows: RowCounts,
     stacks: Stacks,
     timeline: Option<Threads>,
+    regions: Regions,
     waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
     batch: u64,
@@ -107,6 +114,9 @@ impl<W: Write> Recorder<W> {
             timeline: processes.timeline.clone().map(|options| Threads::new(options, max_cpu_weight)),
             writer,
             processes,
+            origin: u64::MAX,
+            is_ending: false,
+            regions: Regions::default(),
             start: u64::MAX,
             end: u64::MAX,
             census: None,
@@ -124,19 +134,7 @@ impl<W: Write> Recorder<W> {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             batch: 0,
-            last_flush: 0,
-        }
-    }
-
-    pub fn begin(&mut self, time: u64) {
-        (self.start, self.last_flush) = (time, time);
-        for process in self.processes.all() {
-            process.borrow_mut().events.iter_mut().for_each(|events| events.begin());
-            process.borrow_mut().restart_account();
-            // Of a host's processes, only those that run get a row.
-            if self.census.is_none() {
-                process.borrow_mut().write_row(&mut self.rows, &mut self.writer);
-            }
+            last_flush: u64::MAX,
         }
     }
 
@@ -147,27 +145,11 @@ impl<W: Write> Recorder<W> {
         Tally { losses, processes, recent, ..self.tally }
     }
 
-    /// Ends the file at the last record taken, and goes on in one that needs nothing from it. Not for a timeline.
-    pub fn rotate(&mut self, next: Writer<W>) -> io::Result<()> {
-        self.account(true);
-        self.unwind_waiting(true)?;
-        self.close_rows(self.taken_until);
-        let (end_us, finished) = (self.micros(self.taken_until), std::mem::replace(&mut self.writer, next));
-        finished
-            .losses()
-            .iter()
-            .for_each(|(&cause, count)| *self.tally.losses.entry(cause).or_default() += count);
-        (self.start, self.rows) = (self.taken_until, RowCounts::default());
-        self.stacks.start_file();
-        self.processes.all().for_each(|process| process.borrow_mut().start_file());
-        finished.finish(end_us).map(drop)
-    }
-
     fn micros(&self, time: u64) -> u64 {
-        time.min(self.end).saturating_sub(self.start) / 1000
+        time.min(self.end).saturating_sub(self.origin) / 1000
     }
 
-    pub fn take_batch(&mut self, Batch { records, until, began }: Batch) -> io::Result<()> {
+    pub fn take_batch(&mut self, Batch { records, until, began, has_paused }: Batch) -> io::Result<()> {
         began.into_iter().for_each(|time| self.begin(time));
         // With perf events, samples and mappings share a ring.
         let is_lost_news = |record: &Record| {
@@ -181,9 +163,10 @@ impl<W: Write> Recorder<W> {
             }
         }
         self.taken_until = until;
+        has_paused.then(|| self.pause(until));
         let may_reread =
             (self.census.is_none() && !self.is_in_process) || until - self.last_reread >= REREAD_INTERVAL_NS;
-        if self.lacks_news && may_reread && self.end == u64::MAX {
+        if self.lacks_news && may_reread && !self.is_ending {
             (self.lacks_news, self.last_reread) = (false, until);
             self.processes.reread_mappings(self.oldest_waiting().unwrap_or(until), &mut self.writer);
             self.survey();
@@ -191,34 +174,24 @@ impl<W: Write> Recorder<W> {
         self.unwind_waiting(false)?;
         self.interpret_events(self.oldest_waiting().unwrap_or(until))?;
         self.release_processes();
-        if until.saturating_sub(self.last_flush.max(self.start)) >= FLUSH_INTERVAL_NS {
+        if until.saturating_sub(self.last_flush) >= FLUSH_INTERVAL_NS {
             self.last_flush = until;
             self.account(false);
-            self.settle_timeline(
-                self.oldest_waiting().unwrap_or(until).min(until.saturating_sub(SETTLE_DELAY_NS)),
-            )?;
+            if self.is_collecting() {
+                self.settle_timeline(
+                    self.oldest_waiting().unwrap_or(until).min(until.saturating_sub(SETTLE_DELAY_NS)),
+                )?;
+            }
             self.write_accounts();
             match &mut self.census {
                 Some(census) => census.sweep(until, &mut self.processes, &mut self.writer),
                 None => drop(self.processes.sweep(until)),
             }
             self.processes.all().for_each(|process| process.borrow_mut().sweep_threads());
-            if self.census.is_none() || self.writer.has_news() {
+            if (self.census.is_none() && self.is_collecting()) || self.writer.has_news() {
                 self.writer.flush(self.micros(self.oldest_waiting().unwrap_or(until)))?;
             }
         }
-        Ok(())
-    }
-
-    fn write_traced(&mut self, pid: u32, time: u64, traced: Traced) -> io::Result<()> {
-        let (time_us, Some(process)) = (self.micros(time), self.processes.with_pid(pid)) else {
-            return Ok(());
-        };
-        let mut process = process.borrow_mut();
-        let mut rows = std::mem::take(&mut process.traced);
-        let thread_row = |tid, writer: &mut Writer<W>| process.thread_row(tid, &mut self.rows, writer).0;
-        self.tally.calls += rows.write(traced, (pid, time_us), &mut self.writer, thread_row)?;
-        process.traced = rows;
         Ok(())
     }
 
@@ -234,9 +207,10 @@ impl<W: Write> Recorder<W> {
     }
 
     fn interpret_events(&mut self, until: u64) -> io::Result<()> {
-        let (start, end, flushed_us) = (self.start, self.end, self.micros(self.last_flush));
+        let (origin, start, end, flushed_us) =
+            (self.origin, self.start, self.end, self.micros(self.last_flush));
         let mut destination =
-            Destination { rows: &mut self.rows, writer: &mut self.writer, start, end, flushed_us };
+            Destination { rows: &mut self.rows, writer: &mut self.writer, origin, start, end, flushed_us };
         for process in self.processes.all().filter(|_| start != u64::MAX) {
             let mut process = process.borrow_mut();
             let Some(mut events) = process.events.take() else { continue };
@@ -257,9 +231,10 @@ impl<W: Write> Recorder<W> {
     }
 
     fn settle_timeline(&mut self, until: u64) -> io::Result<()> {
-        let (start, end, flushed_us) = (self.start, self.end, self.micros(self.last_flush));
+        let (origin, start, end, flushed_us) =
+            (self.origin, self.start, self.end, self.micros(self.last_flush));
         let mut destination =
-            Destination { rows: &mut self.rows, writer: &mut self.writer, start, end, flushed_us };
+            Destination { rows: &mut self.rows, writer: &mut self.writer, origin, start, end, flushed_us };
         self.timeline.iter_mut().try_for_each(|threads| threads.settle(until, &mut destination))?;
         for process in self.processes.all() {
             // Each thread is settled up to its last account, and accounts come every second.
@@ -274,108 +249,6 @@ impl<W: Write> Recorder<W> {
 
     fn oldest_waiting(&self) -> Option<u64> {
         self.waiting.front().map(|waiting| waiting.time)
-    }
-
-    fn screen_record(&mut self, record: Record) {
-        if let Some(census) = &mut self.census {
-            let is_wanted = census.take(&record, &mut self.processes, &mut self.writer);
-            for (process, replayed) in std::mem::take(&mut census.replayed) {
-                self.take_record(replayed, Some(process));
-            }
-            if !is_wanted {
-                return;
-            }
-        }
-        let process = self.processes.with_pid(record.pid).cloned();
-        self.take_record(record, process);
-    }
-
-    fn take_record(&mut self, Record { time, pid, tid, kind }: Record, process: Option<Shared>) {
-        match (kind, process) {
-            (RecordKind::Lost(cause, count), _) => self.writer.lost(cause, count),
-            (RecordKind::Sample(sample), process) => {
-                let counts = !sample.is_patches_only
-                    && (time >= self.start || (self.is_in_process && sample.site.is_some()))
-                    && (time < self.end || sample.site.is_some());
-                let owner = process.filter(|_| counts).map(|process| {
-                    let (thread, is_gc_thread) =
-                        process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
-                    (process, thread, is_gc_thread)
-                });
-                if owner.is_some() && sample.site.is_none() {
-                    self.tally.samples += 1;
-                    self.tally.weight_ns += sample.weight.unwrap_or(self.period_ns);
-                    *self.tally.recent.entry(pid).or_default() += 1;
-                }
-                let bytes = sample.patches.len() + size_of::<RawSample>();
-                self.waiting_bytes += bytes;
-                self.waiting.push_back(Waiting { time, tid, sample, bytes, owner });
-            }
-            (RecordKind::Spawn { parent_pid, .. }, _) if parent_pid != pid => {
-                self.processes.fork(parent_pid, pid)
-            }
-            (RecordKind::Exec { name }, _) => self.processes.exec(pid, name),
-            (RecordKind::Note(note), _) => self.writer.note(note),
-            (RecordKind::Joined(mut joined), _) => {
-                let process = self.processes.join(pid, &mut joined, &mut self.writer);
-                self.starting.extend(joined.hold.map(|hold| (process, hold)));
-            }
-            (RecordKind::Leaving(hold), _) => {
-                self.account(true);
-                self.leaving.push((time, hold));
-            }
-            (_, None) | (RecordKind::Traced(_), _) => {}
-            (RecordKind::Code(event), Some(process)) => process.borrow_mut().space.code_event(time, *event),
-            (RecordKind::Parted, Some(process)) => process.borrow_mut().is_reporting = false,
-            (RecordKind::Pump, Some(process)) => {
-                let (ThreadId(thread), _) =
-                    process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
-                self.writer.event(Event { time_us: self.micros(time), thread, ..Event::of(EventKind::Pump) });
-            }
-            (RecordKind::Spawn { parent_tid, .. }, Some(process)) => {
-                process.borrow_mut().start_thread(tid, parent_tid)
-            }
-            (RecordKind::Rename { name }, Some(process)) => {
-                process.borrow_mut().rename_thread(tid, name, &mut self.writer)
-            }
-            (RecordKind::Timeline(record), Some(process)) => {
-                if let Some(threads) = self.timeline.as_mut().filter(|_| time >= self.start) {
-                    let (row, _) = process.borrow_mut().thread_row(tid, &mut self.rows, &mut self.writer);
-                    threads.take_record(time, tid, &process, row, *record);
-                }
-            }
-            (RecordKind::ThreadExit, Some(process)) => process.borrow_mut().end_thread(tid),
-            (RecordKind::Map(range, mapping), Some(process)) => {
-                let mut process = process.borrow_mut();
-                if process.map(time, range, mapping) && self.end == u64::MAX {
-                    self.processes.open_feeds(&mut process, Duration::ZERO, &mut self.writer);
-                }
-            }
-        }
-    }
-
-    pub fn take_update(&mut self, key: u64, update: event_pipe::Update) {
-        let Some(process) = self.processes.with_key(key) else { return };
-        let mut process = process.borrow_mut();
-        let update = match (update, &mut process.events) {
-            (event_pipe::Update::Names(update), _) => update,
-            (event_pipe::Update::Timeline(session, update), Some(events)) => {
-                return events.apply(session, update, &mut self.writer);
-            }
-            (event_pipe::Update::Timeline(..), None) => return,
-        };
-        match &update {
-            Update::Dropped(count) => self.writer.lost(Loss::RuntimeEventsLost, *count),
-            Update::Ended(Some(reason)) if process.gone_at.is_none() => {
-                let outcome = match process.space.memory_obstacle() {
-                    None => "Names were read from its memory instead".to_owned(),
-                    Some(obstacle) => format!("Its compiled methods may be unknown, since {obstacle}"),
-                };
-                self.writer.note(format!("{} sent no events: {reason}. {outcome}.", process.label()));
-            }
-            _ => {}
-        }
-        process.update_names(update);
     }
 
     /// Samples are handled in order, since each builds on the mirror that the one before left.
@@ -438,9 +311,6 @@ impl<W: Write> Recorder<W> {
     /// On a host it leaves out the idle and, unless `is_thorough`, all but those that may be gone.
     pub fn account(&mut self, is_thorough: bool) {
         let now = raw::now();
-        if !(self.start..self.end).contains(&now) {
-            return;
-        }
         let is_due = |process: &Process| {
             self.census.is_none() || process.may_be_gone || (is_thorough && process.has_run)
         };
@@ -448,6 +318,10 @@ impl<W: Write> Recorder<W> {
             self.processes.current().map(|(_, process)| process).filter(|process| is_due(&process.borrow()));
         for process in Vec::from_iter(due.cloned()) {
             let mut process = process.borrow_mut();
+            if !self.is_collecting() || process.is_left_out {
+                process.skip_account();
+                continue;
+            }
             let system_ns = process.read_cpu();
             if self.misses_system_time && self.timeline.is_none() && system_ns > 0 {
                 let (whole_process, _) = process.thread_row(0, &mut self.rows, &mut self.writer);
@@ -465,25 +339,5 @@ impl<W: Write> Recorder<W> {
         for process in self.processes.all().filter(|process| process.borrow().has_row()) {
             process.borrow_mut().write_row(&mut self.rows, &mut self.writer);
         }
-    }
-
-    pub fn finish(mut self) -> io::Result<()> {
-        self.unwind_waiting(true)?;
-        self.interpret_events(u64::MAX)?;
-        self.settle_timeline(u64::MAX)?;
-        self.close_rows(self.end);
-        let end_us = self.micros(self.end);
-        self.writer.finish(end_us).map(drop)
-    }
-
-    /// Writes the names and accounts that came last.
-    fn close_rows(&mut self, end: u64) {
-        for process in self.processes.all() {
-            // A runtime flushes its last events and perf map entries as it exits.
-            let Process { space, sites, .. } = &mut *process.borrow_mut();
-            space.start_batch();
-            sites.advance(end, space, &mut self.writer);
-        }
-        self.write_accounts();
     }
 }
