@@ -15,7 +15,7 @@ fn main() {
     let mut cargo = Command::new(variable("CARGO"));
     cargo
         .args([
-            "build",
+            "rustc",
             "--package",
             "clrscope-profiler",
             "--profile",
@@ -25,6 +25,13 @@ fn main() {
             "--target-dir",
         ])
         .arg(&out);
+    // A release links it against an old glibc, so that it loads into older distributions too.
+    println!("cargo::rerun-if-env-changed=CLRSCOPE_SYSROOT");
+    if let Ok(root) = env::var("CLRSCOPE_SYSROOT") {
+        let flags =
+            [format!("--sysroot={root}"), format!("-B{root}/usr/lib64"), format!("-L{root}/usr/lib64")];
+        cargo.arg("--").args(flags.map(|flag| format!("-Clink-arg={flag}")));
+    }
     // Under clippy, this one would lint in place of compiling.
     let output = cargo.env_remove("RUSTC_WORKSPACE_WRAPPER").output().expect("cargo runs");
     assert!(

@@ -10,7 +10,7 @@ namespace ClrScope;
 sealed class Connection
 {
     const int MaxWaiting = 100_000;
-    const int GreetingMilliseconds = 2_000, AnswerMilliseconds = 30_000, ExitMilliseconds = 1_000;
+    const int GreetingMilliseconds = 15_000, AnswerMilliseconds = 30_000, ExitMilliseconds = 1_000;
 
     static volatile Connection? current;
 

@@ -56,6 +56,13 @@ pub enum Command {
     Attach(crate::dottrace::Attach),
     #[command(hide = true)]
     Keep(crate::keep::Keep),
+    /// Print a shell's completions
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     /// List the running .NET processes
     Ps,
     /// Check what works on this machine, or for one process, and say how to fix the rest

@@ -169,7 +169,7 @@ pub fn run(args: &Env) -> Result<()> {
     );
 
     let pid = args.process.as_deref().map_or(Ok(std::process::id()), clrscope_collector::find_process)?;
-    let library = Library::find(if args.musl { Flavour::Musl } else { Flavour::OWN })?;
+    let library = Library::find(if args.musl { Flavour::Musl } else { Flavour::of_machine() })?;
     let install = || {
         if let Some(output) = &output {
             std::fs::create_dir_all(output)?;

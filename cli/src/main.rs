@@ -17,6 +17,7 @@ mod export;
 mod filter_args;
 mod keep;
 mod load;
+mod manual;
 mod markdown;
 mod output;
 mod ps;
@@ -26,6 +27,8 @@ mod report;
 #[cfg_attr(windows, path = "signals/windows.rs")]
 mod signals;
 mod source_files;
+#[cfg(all(unix, target_feature = "crt-static"))]
+mod static_libc;
 mod store;
 mod symbols;
 mod text_file;
@@ -55,6 +58,8 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(unix, target_feature = "crt-static"))]
+    static_libc::load_no_plugins();
     let result = match args::Cli::parse_from(dottrace::reordered(std::env::args_os().collect())).command {
         Command::Record(args) => record::run(args),
         #[cfg(unix)]
@@ -67,6 +72,8 @@ fn main() -> ExitCode {
         Command::View(args) => view::run(args).map(|()| ExitCode::SUCCESS),
         Command::Env(args) => env::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Keep(args) => keep::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => manual::print_completions(shell).map(|()| ExitCode::SUCCESS),
+        Command::ManPages { folder } => manual::write_pages(&folder).map(|()| ExitCode::SUCCESS),
         Command::Ps => ps::run().map(|()| ExitCode::SUCCESS),
         Command::Doctor { process } => doctor::run(process.as_deref()),
     };

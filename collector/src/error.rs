@@ -55,7 +55,7 @@ pub enum Error {
     ApiUnreachable(String),
     #[error("perf events are not available: {kernel}. Also, {library}")]
     NoBackend { kernel: String, library: Box<Self> },
-    #[error("this process needs another build of the profiler library, and {} is missing. Build it with `cargo xtask cross`, and copy it there", .0.display())]
+    #[error("this process needs another build of the profiler library, and {} is missing. Copy it there from the archive that `cargo xtask dist` builds", .0.display())]
     NoLibrary(std::path::PathBuf),
     #[error("{0} works only on Linux. On Windows, record one process with -p, or launch a program")]
     LinuxOnly(String),

@@ -31,6 +31,16 @@ impl Flavour {
         (false, false) => Self::Glibc,
     };
 
+    /// That of this machine's own programs. A static clrscope runs on either C library.
+    pub fn of_machine() -> Self {
+        let has = |loader| Path::new(loader).exists();
+        if has("/lib/ld-musl-x86_64.so.1") && !has("/lib64/ld-linux-x86-64.so.2") {
+            Self::Musl
+        } else {
+            Self::OWN
+        }
+    }
+
     pub(crate) fn file_name(self) -> &'static str {
         match self {
             Self::Glibc => "libclrscope_profiler.so",

@@ -104,6 +104,10 @@ impl Record {
         Self { time: 0, pid: 0, tid: 0, kind: RecordKind::Lost(cause, count) }
     }
 
+    pub fn note(note: String) -> Self {
+        Self { time: 0, pid: 0, tid: 0, kind: RecordKind::Note(note) }
+    }
+
     pub fn timeline(time: u64, pid: u32, tid: u32, record: TimelineRecord) -> Self {
         Self { time, pid, tid, kind: RecordKind::Timeline(record.into()) }
     }

@@ -204,7 +204,7 @@ pub struct Function {
     pub method_row: u32,
 }
 
-const FRAMEWORK: [&str; 10] = [
+const FRAMEWORK: [&str; 11] = [
     "System.",
     "Microsoft.",
     "Internal.",
@@ -214,6 +214,7 @@ const FRAMEWORK: [&str; 10] = [
     "netstandard.",
     "Npgsql.",
     "Newtonsoft.",
+    "ClrScope.",
     "<PrivateImplementationDetails>",
 ];
 

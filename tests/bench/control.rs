@@ -1,21 +1,12 @@
 //! How long it takes to start and stop collection, and what a recording costs while that is off.
 
-use clrscope_testkit::programs::{controlled, scenario};
+use clrscope_testkit::programs::{WAYS, controlled, scenario};
 use clrscope_testkit::target::Target;
 
 use crate::time_taken::window;
 use crate::{CLRSCOPE, median, verdict};
 
 const ROUNDS: usize = 15;
-const WAYS: [&[&str]; 7] = [
-    &["--backend", "ebpf"],
-    &["--backend", "perf"],
-    &["--backend", "in-process"],
-    &["--mode", "timeline", "--backend", "ebpf"],
-    &["--mode", "timeline", "--backend", "perf"],
-    &["--mode", "timeline", "--backend", "in-process"],
-    &["--mode", "tracing"],
-];
 
 fn timed(target: &mut Target, steps: &str) -> f64 {
     target.step(steps).as_f64().unwrap()
@@ -75,7 +66,7 @@ fn calls() {
 
 pub fn run() {
     println!("The calls of the API, as the application times them (median of {ROUNDS})");
-    WAYS.into_iter().for_each(switching);
+    WAYS[..7].iter().copied().for_each(switching);
     println!("Time that a paused recording takes from a busy thread");
     let mut target = Target::start(&mut scenario(10, "gaps"));
     WAYS[..6].iter().for_each(|options| paused(options, &mut target));

@@ -1,5 +1,9 @@
 //! Long runs, for `cargo xtask test --full`.
 
+mod faults;
+mod fuzzing;
+mod install;
+
 use std::time::Duration;
 
 use clrscope_testkit::agent::Agent;

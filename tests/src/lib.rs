@@ -4,6 +4,7 @@ pub mod agent;
 pub mod cross;
 pub mod dotnet;
 pub mod event_pipe;
+pub mod guest;
 pub mod library;
 pub mod other_profiler;
 pub mod programs;

@@ -56,6 +56,18 @@ pub static CALLS: LazyLock<PathBuf> = LazyLock::new(|| build("Calls", 6).unwrap(
 /// `Controlled.dll`, likewise.
 pub static CONTROLLED: LazyLock<PathBuf> = LazyLock::new(|| build("Controlled", 6).unwrap());
 
+/// The options of `record` for each mode and back end.
+pub const WAYS: [&[&str]; 8] = [
+    &["--backend", "ebpf"],
+    &["--backend", "perf"],
+    &["--backend", "in-process"],
+    &["--mode", "timeline", "--backend", "ebpf"],
+    &["--mode", "timeline", "--backend", "perf"],
+    &["--mode", "timeline", "--backend", "in-process"],
+    &["--mode", "tracing"],
+    &["--mode", "line-by-line", "--exclude", "Work.*"],
+];
+
 /// The program that uses the managed API. It runs these steps or, with none, those of [`Target::step`].
 pub fn controlled(major: u32, steps: &str) -> Command {
     let mut command = Part::Runtime(major).get().unwrap().exec(&CONTROLLED);

@@ -1,6 +1,7 @@
 //! `cargo xtask`: set-up, the demo, the tests and the benchmark. Each gets what it lacks first.
 
 mod demo;
+mod dist;
 mod packages;
 
 use std::process::Command;
@@ -22,8 +23,8 @@ enum Task {
         #[arg(long)]
         compare: bool,
     },
-    /// Build clrscope.exe, and the profiler libraries for musl and for 32-bit Windows
-    Cross,
+    /// Build a Linux archive, a .deb and a Windows zip, into target/dist
+    Dist,
     /// Run rustfmt and clippy, and the viewer's type check, linter and formatter
     Lint,
     /// Run the tests; those that profile run as root, through sudo
@@ -86,21 +87,18 @@ fn lint() -> Result<()> {
     install_viewer_tools()?;
     run(&mut npm(&["run", "lint"]))?;
     run(&mut cargo(&["fmt", "--all", "--check"]))?;
-    run(cargo(&["clippy", "--workspace", "--all-targets", "--test", "soak"]).args(STRICTLY))?;
+    run(cargo(&[
+        "clippy",
+        "--workspace",
+        "--all-targets",
+        "--test",
+        "soak",
+        "--features",
+        "clrscope-fuzz/fuzzer",
+    ])
+    .args(STRICTLY))?;
     let mut for_windows = cross::cargo_for(cross::WINDOWS, "clippy")?;
     run(for_windows.args(["--package", "clrscope", "--package", "clrscope-profiler"]).args(STRICTLY))
-}
-
-fn build_for_others() -> Result<()> {
-    packages::install(Need::Cross)?;
-    eprintln!("Building for Windows and musl; the first time takes some minutes");
-    let program = cross::windows_program(true)?;
-    let libraries = [
-        cross::library(cross::WINDOWS_32, program.parent().context("it is in a folder")?)?,
-        cross::library(cross::MUSL, &cache("release"))?,
-    ];
-    [program].iter().chain(&libraries).for_each(|path| println!("{}", path.display()));
-    Ok(())
 }
 
 fn test(full: bool, filter: Option<&str>) -> Result<()> {
@@ -115,6 +113,7 @@ fn test(full: bool, filter: Option<&str>) -> Result<()> {
         .try_for_each(|target| cross::library(target, &cache("cross")).map(drop))?;
     run(cargo_as_root(&["test", "--workspace", "--test", "e2e"]).args(filter).args(ONE_AT_A_TIME))?;
     if full {
+        filter.is_none_or(|filter| filter.contains("install")).then(dist::run).transpose()?;
         run(cargo_as_root(&["test", "--release", "--test", "soak"]).args(filter).args(ONE_AT_A_TIME))?;
     }
     Ok(())
@@ -126,7 +125,7 @@ fn main() -> Result<()> {
     match task {
         Task::Setup => Ok(()),
         Task::Demo { compare } => demo::run(compare),
-        Task::Cross => build_for_others(),
+        Task::Dist => dist::run(),
         Task::Lint => lint(),
         Task::Test { full, filter } => test(full, filter.as_deref()),
         Task::Bench { parts } => {

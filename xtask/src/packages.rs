@@ -10,6 +10,7 @@ use clrscope_testkit::which;
 pub enum Need {
     Build,
     Cross,
+    Dist,
     Test,
     Bench,
 }
@@ -23,6 +24,7 @@ fn needed(need: Need) -> &'static [(&'static str, &'static str)] {
             ("i686-w64-mingw32-gcc", "gcc-mingw-w64-i686-win32"),
             ("musl-gcc", "musl-tools"),
         ],
+        Need::Dist => &[("zip", "zip"), ("dpkg-deb", "dpkg"), ("strip", "binutils"), ("gzip", "gzip")],
         Need::Test => &[
             ("wine", "wine"),
             ("/usr/lib/wine/wine64", "wine64"),
@@ -36,6 +38,8 @@ fn needed(need: Need) -> &'static [(&'static str, &'static str)] {
             ("kill", "procps"),
             ("openssl", "openssl"),
             ("chromium", "chromium"),
+            ("qemu-system-x86_64", "qemu-system-x86"),
+            ("busybox", "busybox-static"),
         ],
         Need::Bench => &[("wrk", "wrk"), ("runc", "runc"), ("perf", "linux-perf"), ("/usr/bin/time", "time")],
     }

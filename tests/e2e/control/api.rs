@@ -1,6 +1,7 @@
 //! The managed API.
 
 use clrscope_testkit::dotnet::Part;
+use clrscope_testkit::programs::WAYS;
 use clrscope_testkit::sandbox::Sandbox;
 use clrscope_testkit::{run, workspace};
 use nix::sys::signal::Signal;
@@ -10,16 +11,6 @@ use super::*;
 pub const SCRIPT: &str = "first:100 throw:1 calls:1 \
     start second:200 throw:7 calls:500 sleep:60 stop first:100 throw:1 calls:1 sleep:300 start third:100 throw:3 calls:20 save:one \
     start first:100 drop first:50 start third:150 calls:9 save:../two first:50";
-const WAYS: [&[&str]; 8] = [
-    &["--backend", "ebpf"],
-    &["--backend", "perf"],
-    &["--backend", "in-process"],
-    &["--backend", "ebpf", "--mode", "timeline"],
-    &["--backend", "perf", "--mode", "timeline"],
-    &["--backend", "in-process", "--mode", "timeline"],
-    &["--mode", "tracing"],
-    &["--mode", "line-by-line", "--exclude", "Work.*"],
-];
 
 /// Checks what [`SCRIPT`] saved beside `test.csnap`.
 pub fn check_script(folder: &Path, options: &[&str]) {

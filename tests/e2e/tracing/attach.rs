@@ -67,7 +67,7 @@ fn a_target_that_is_killed_keeps_its_earlier_calls_and_says_what_is_missing() {
     target.signal(Signal::SIGKILL);
     let (snapshot, _) = recorder.wait();
     check_counts(&snapshot);
-    assert!(snapshot.output(&["report"]).contains("was killed or crashed"));
+    assert!(snapshot.output(&["report"]).contains("was killed, crashed"));
 }
 
 #[test]

@@ -37,10 +37,15 @@ static class Program
             case "time-calls": return Milliseconds(() => Jobs.Calls(Number()));
             case "self": return AttachToSelf(argument);
             case "child": Process.Start(Environment.ProcessPath, argument.Split(',')).WaitForExit(); break;
+            case "park": Faults.Park(Number()); break;
+            case "fork": Faults.Fork(); break;
+            case "exec": Faults.Exec(); break;
+            case "deep": Faults.Deep(Number()); break;
             case "variable": return Environment.GetEnvironmentVariable(argument);
             case "folder": return Environment.CurrentDirectory;
             case "echo": return argument;
             case "minute": for (int i = 0; i < 600; i++) Jobs.First(100); break;
+            case "serve": Serve(); break;
             case "exit": Environment.Exit(Number()); break;
             default: throw new ArgumentException($"no step is called {step}");
         }
@@ -77,6 +82,11 @@ static class Program
         foreach (object result in steps.Select(Run).Where(result => result is string)) Answer(result);
         if (steps.Length > 0) return;
         Console.WriteLine("ready");
+        Serve();
+    }
+
+    static void Serve()
+    {
         while (Console.ReadLine() is { } line) Answer(line.Split(' ').Select(Run).ToList().Last());
     }
 }

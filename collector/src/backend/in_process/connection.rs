@@ -94,9 +94,9 @@ impl Link {
             }
             if has_begun {
                 link.open.fetch_add(1, Ordering::Release);
-                if connection.listen().is_err() && link.tracing.is_some() {
+                if connection.listen().is_err() {
                     let note = format!(
-                        "Process {} was killed or crashed, so the calls of about its last second are missing.",
+                        "Process {} was killed, crashed or ran another program, so about its last second, and all after that, is missing.",
                         connection.target.pid
                     );
                     drop(connection.send(0, 0, RecordKind::Note(note)));

@@ -31,7 +31,8 @@ impl Launch {
     /// Also returns the variables for the program.
     pub fn prepare(link: &Link, program: &Program) -> Result<(Self, Vec<(OsString, OsString)>), Error> {
         let own_variable = |name: &str| program.variable(name)?.into_string().ok();
-        let (own, library) = (ProcTarget::new(std::process::id(), None), Library::find(Flavour::OWN)?);
+        let (own, library) =
+            (ProcTarget::new(std::process::id(), None), Library::find(Flavour::of_machine())?);
         let placed = place(&own, &library)
             .find_map(Result::ok)
             .ok_or_else(|| Error::InProcessUnavailable(attach::NO_PLACE.to_owned()))?;

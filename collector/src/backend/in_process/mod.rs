@@ -20,7 +20,7 @@ use switchboard::Switchboard;
 
 use super::{Backend, BackendKind, Scope, Started};
 use crate::error::Error;
-use crate::raw::{Moment, Record, RecordKind};
+use crate::raw::{Moment, Record};
 use crate::tracing::TracingOptions;
 
 pub use attach::{check, check_tracing};
@@ -134,7 +134,7 @@ impl InProcess {
 
     fn set_paused(&mut self, is_paused: bool, records: &mut Vec<Record>) {
         if !self.listen_until(|link| link.switchboard.set_paused(is_paused), records) {
-            records.push(Record { time: 0, pid: 0, tid: 0, kind: RecordKind::Note(LATE.to_owned()) });
+            records.push(Record::note(LATE.to_owned()));
         }
     }
 }

@@ -9,7 +9,8 @@ use crate::library::{Flavour, environment_of};
 pub fn explain_holder(target: &ProcTarget, is_framework: bool) -> Option<String> {
     let environment = environment_of(target.pid);
     let holder = chaining::holder(is_framework, &environment)?;
-    let library = std::env::current_exe().unwrap_or_default().with_file_name(Flavour::OWN.file_name());
+    let library =
+        std::env::current_exe().unwrap_or_default().with_file_name(Flavour::of_machine().file_name());
     let variables = chaining::variables(is_framework, &environment, (&library.to_string_lossy(), None));
     Some(format!(
         "the profiler {} ({}) has its one slot for tracing. Sampling still works. To trace beside that profiler, run `clrscope env --tracing -p {}{}`, which installs the library, and start the process with these variables: {}",

@@ -1,5 +1,7 @@
 //! Samples with eBPF: a timer on each CPU runs a program that picks out the targets.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use clr_symbols::KernelSymbols;
@@ -10,10 +12,11 @@ use clrscope_snapshot::{Loss, ThreadState};
 use perf_event::{Counter, Sampler};
 use rustc_hash::FxHashMap;
 
-use super::{ebpf_records, perf_events};
+use super::ebpf_records;
+use super::perf_events::{self, Hotplug};
 use crate::backend::{Backend, BackendKind, Scope, Started};
 use crate::host::process_exists;
-use crate::raw::{Moment, Record, RecordKind};
+use crate::raw::{Moment, Record};
 
 const SIDE_BAND_RING_BYTES: usize = 128 << 10;
 /// Threads beyond this get their turn in the next scan.
@@ -23,8 +26,13 @@ const LOSS_CAUSES: [Loss; 4] =
     [Loss::BufferFull, Loss::TooManyProcesses, Loss::TooManyThreads, Loss::TimelineRecords];
 
 pub struct Ebpf {
-    timers: Vec<Counter>,
-    reporters: Vec<Sampler>,
+    /// By CPU, like the reporters.
+    timers: BTreeMap<usize, Counter>,
+    reporters: BTreeMap<usize, Sampler>,
+    hotplug: Hotplug,
+    period_ns: u64,
+    program: RawFd,
+    is_paused: bool,
     is_timeline: bool,
     programs: Programs,
     is_launch: bool,
@@ -34,11 +42,15 @@ pub struct Ebpf {
     read_stacks: FxHashMap<u32, u64>,
 }
 
+fn open_timer(cpu: usize, period_ns: u64) -> io::Result<Counter> {
+    perf_events::timer(period_ns).any_pid().one_cpu(cpu).include_kernel().exclude_idle(true).build()
+}
+
 fn failure(error: bpf::Error) -> Record {
     let note = format!(
         "The timeline could not be stopped or started again ({error}), so waits are missing or wrong."
     );
-    Record { time: 0, pid: 0, tid: 0, kind: RecordKind::Note(note) }
+    Record::note(note)
 }
 
 impl Ebpf {
@@ -48,13 +60,9 @@ impl Ebpf {
         program: TimerProgram,
         timeline: Option<Timeline>,
     ) -> Result<Started, clrscope_bpf::Error> {
-        // Opening the timers first finds out in microseconds whether we may.
-        let (cpus, mut timer, mut reporter) =
-            (perf_events::online_cpus()?, perf_events::timer(period_ns), perf_events::reporter());
-        timer.any_pid().include_kernel().exclude_idle(true);
-        reporter.any_pid().enabled(true).wakeup_watermark(SIDE_BAND_RING_BYTES / 4);
-        let mut timers: Vec<_> =
-            cpus.iter().map(|&cpu| timer.one_cpu(cpu).build()).collect::<Result<_, _>>()?;
+        // This finds out in microseconds whether we may.
+        let cpus = perf_events::online_cpus()?;
+        cpus.iter().take(1).try_for_each(|&cpu| open_timer(cpu, period_ns).map(drop))?;
         let targets = match *scope {
             Scope::Process(pid) => Targets::Process(pid),
             Scope::Children(_) => Targets::Children,
@@ -63,26 +71,34 @@ impl Ebpf {
         let (mut programs, kernel_names) = Programs::load(targets, timeline)?;
         let verdicts = matches!(scope, Scope::Host(_)).then(|| programs.verdicts()).transpose()?;
         let program = programs.timer_program(program)?;
-        let open = |&cpu| reporter.one_cpu(cpu).build()?.sampled(SIDE_BAND_RING_BYTES);
-        let reporters = cpus.iter().map(open).collect::<Result<_, _>>()?;
-        for timer in &mut timers {
-            timer.set_bpf(program)?;
-            timer.enable()?;
-        }
-        let (reported, read_stacks) = Default::default();
-        let is_launch = matches!(scope, Scope::Children(_));
-        let backend = Self {
-            timers,
-            reporters,
+        let mut backend = Self {
+            timers: BTreeMap::new(),
+            reporters: BTreeMap::new(),
+            hotplug: Hotplug(cpus.clone()),
+            period_ns,
+            program,
+            is_paused: false,
             is_timeline: timeline.is_some(),
             programs,
-            is_launch,
-            reported,
+            is_launch: matches!(scope, Scope::Children(_)),
+            reported: Losses::default(),
             reported_side_band_losses: 0,
-            read_stacks,
+            read_stacks: FxHashMap::default(),
         };
+        cpus.into_iter().try_for_each(|cpu| backend.add_cpu(cpu))?;
         let kernel = Some(KernelSymbols::new(move |address| kernel_names.find(address)));
         Ok(Started { verdicts, ..Started::new(backend, BackendKind::Ebpf, kernel) })
+    }
+
+    fn add_cpu(&mut self, cpu: usize) -> io::Result<()> {
+        let mut reporter = perf_events::reporter();
+        reporter.any_pid().one_cpu(cpu).enabled(true).wakeup_watermark(SIDE_BAND_RING_BYTES / 4);
+        self.reporters.insert(cpu, reporter.build()?.sampled(SIDE_BAND_RING_BYTES)?);
+        let mut timer = open_timer(cpu, self.period_ns)?;
+        timer.set_bpf(self.program)?;
+        perf_events::switch([&mut timer], !self.is_paused);
+        self.timers.insert(cpu, timer);
+        Ok(())
     }
 
     fn accounts(&mut self) -> Vec<(Head, Box<bpf::Account>)> {
@@ -128,12 +144,12 @@ impl Ebpf {
 
 impl Backend for Ebpf {
     fn wakeups(&self) -> Vec<RawFd> {
-        self.reporters.iter().map(AsRawFd::as_raw_fd).chain([self.programs.wakeup().as_raw_fd()]).collect()
+        self.reporters.values().map(AsRawFd::as_raw_fd).chain([self.programs.wakeup().as_raw_fd()]).collect()
     }
 
     fn drain(&mut self, records: &mut Vec<Record>) {
         let first = records.len();
-        for reporter in &mut self.reporters {
+        for reporter in self.reporters.values_mut() {
             let format = reporter.config().clone();
             perf_events::drain(reporter, &format, |metadata, record| {
                 records.extend(perf_events::side_band(metadata, record, Loss::ProcessEventsLost));
@@ -154,7 +170,8 @@ impl Backend for Ebpf {
     }
 
     fn pause(&mut self, records: &mut Vec<Record>) {
-        perf_events::switch(&mut self.timers, false);
+        perf_events::switch(self.timers.values_mut(), false);
+        self.is_paused = true;
         if self.is_timeline {
             self.scan(Moment::End, records);
             self.read_stacks.clear();
@@ -164,12 +181,13 @@ impl Backend for Ebpf {
 
     fn resume(&mut self, records: &mut Vec<Record>) {
         records.extend(self.programs.resume_timeline().err().map(failure));
-        perf_events::switch(&mut self.timers, true);
+        perf_events::switch(self.timers.values_mut(), true);
+        self.is_paused = false;
     }
 
     fn stop(&mut self, records: &mut Vec<Record>) {
         self.drain(records);
-        let reporters = self.reporters.iter_mut().map(Sampler::as_counter_mut);
+        let reporters = self.reporters.values_mut().map(Sampler::as_counter_mut);
         records.push(Record::lost(
             Loss::ProcessEventsLost,
             perf_events::unreported_losses(reporters, self.reported_side_band_losses),
@@ -177,6 +195,13 @@ impl Backend for Ebpf {
     }
 
     fn tidy(&mut self, records: &mut Vec<Record>) {
+        for cpu in self.hotplug.arrivals() {
+            let missing = if self.add_cpu(cpu).is_ok() { "its first second or so" } else { "all its time" };
+            records.push(Record::note(format!(
+                "CPU {cpu} came online during the recording, and {missing} was not sampled."
+            )));
+            records.push(Record::lost(Loss::ProcessEventsLost, 1));
+        }
         if self.is_launch {
             self.programs.forget_targets(|pid| !process_exists(pid));
         }

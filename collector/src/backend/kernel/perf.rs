@@ -13,7 +13,7 @@ use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler, data};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 
-use super::perf_events::{self, Format};
+use super::perf_events::{self, Format, Hotplug};
 use super::perf_switches::{Switch, Switches};
 use crate::backend::{Backend, Scope};
 use crate::host;
@@ -54,6 +54,8 @@ pub struct Perf {
     timers: Vec<Counter>,
     reporters: Vec<Counter>,
     is_paused: bool,
+    is_host: bool,
+    hotplug: Hotplug,
     reported_losses: u64,
     format: Format,
     max_chain_len: usize,
@@ -95,7 +97,7 @@ impl Perf {
             timer_of_thread: FxHashMap::default(),
             mirror: vec![0; 2 * MAX_SLICE_BYTES],
         };
-        let cpus: Vec<_> = numbers.into_iter().zip(rings).map(cpu).collect();
+        let cpus: Vec<_> = numbers.iter().copied().zip(rings).map(cpu).collect();
 
         let cgroup = if let Scope::Host(Some(cgroup)) = scope {
             Some(File::open(cgroup.perf_folder())?)
@@ -152,6 +154,8 @@ impl Perf {
             timers,
             reporters,
             is_paused: false,
+            is_host,
+            hotplug: Hotplug(numbers),
             reported_losses: 0,
             format,
             max_chain_len,
@@ -266,6 +270,17 @@ impl Backend for Perf {
         self.drain(records);
         perf_events::switch(&mut self.timers, true);
         self.is_paused = false;
+    }
+
+    fn tidy(&mut self, records: &mut Vec<Record>) {
+        // The events of a thread outlive their CPU.
+        let is_missed = |cpu: &usize| self.is_host || self.cpus.iter().all(|known| known.number != *cpu);
+        let note = |cpu| {
+            format!(
+                "CPU {cpu} came online during the recording, and was not sampled. The eBPF back end follows such CPUs."
+            )
+        };
+        records.extend(self.hotplug.arrivals().into_iter().filter(is_missed).map(note).map(Record::note));
     }
 
     fn stop(&mut self, records: &mut Vec<Record>) {

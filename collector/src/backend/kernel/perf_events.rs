@@ -21,6 +21,18 @@ pub fn online_cpus() -> io::Result<Vec<usize>> {
     Ok(cpus.into_iter().map(|cpu| cpu as usize).collect())
 }
 
+/// Notices CPUs that come online. An event that was opened for all of a CPU's tasks ends when that goes offline.
+pub struct Hotplug(pub Vec<usize>);
+
+impl Hotplug {
+    /// Those that were not online at the last call.
+    pub fn arrivals(&mut self) -> Vec<usize> {
+        let Ok(online) = online_cpus() else { return Vec::new() };
+        let before = std::mem::replace(&mut self.0, online);
+        self.0.iter().copied().filter(|cpu| !before.contains(cpu)).collect()
+    }
+}
+
 /// A CPU-time timer. It starts disabled.
 pub fn timer<'a>(period_ns: u64) -> Builder<'a> {
     let mut builder = event(Software::CPU_CLOCK);
@@ -49,8 +61,8 @@ fn event<'a>(kind: Software) -> Builder<'a> {
 }
 
 /// Turns timers on or off. One whose thread is gone may refuse.
-pub fn switch(timers: &mut [Counter], is_on: bool) {
-    timers.iter_mut().for_each(|timer| _ = if is_on { timer.enable() } else { timer.disable() });
+pub fn switch<'a>(timers: impl IntoIterator<Item = &'a mut Counter>, is_on: bool) {
+    timers.into_iter().for_each(|timer| _ = if is_on { timer.enable() } else { timer.disable() });
 }
 
 /// A ring reports its losses along with its next record. This finds those that no record followed.
