@@ -7,7 +7,7 @@ use clrscope_testkit::{cache, cargo, run, workspace};
 fn no_parser_panics_hangs_or_takes_a_gigabyte() {
     let (tools, seconds) = (cache("tools"), std::env::var("FUZZ_SECONDS").unwrap_or("60".to_owned()));
     if !tools.join("bin/cargo-fuzz").exists() {
-        run(cargo(&["install", "--locked", "--debug", "cargo-fuzz@0.13", "--root"]).arg(&tools)).unwrap();
+        run(cargo(&["install", "--locked", "--debug", "cargo-fuzz@^0.13", "--root"]).arg(&tools)).unwrap();
     }
     let has_failed = |name: &&str| {
         let corpus = workspace().join("fuzz/corpus").join(name);
@@ -31,6 +31,7 @@ fn no_parser_panics_hangs_or_takes_a_gigabyte() {
             "-timeout=5",
             "-rss_limit_mb=1000",
             "-verbosity=0",
+            "-print_funcs=0",
             "-print_final_stats=1",
         ]);
         fuzz.arg(format!("-max_total_time={seconds}")).env("PARSER", name).current_dir(workspace());

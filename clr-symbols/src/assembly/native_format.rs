@@ -35,7 +35,7 @@ fn signed(source: &impl Words, position: &mut u64) -> Option<i32> {
 /// Entry `index` of a list of 1, 2 or 4-byte offsets at `base`, each counted from `base`.
 fn offset_entry(source: &impl Words, base: u64, size_code: u32, index: u64) -> Option<u64> {
     let width = 1 << size_code.min(2);
-    Some(base + (source(base + index * width)? & ((1 << (8 * width)) - 1)))
+    Some(base + (source(index.checked_mul(width)?.checked_add(base)?)? & ((1 << (8 * width)) - 1)))
 }
 
 /// Where element `index` of a sparse array is. Each block of 16 is a small binary tree.
@@ -70,4 +70,12 @@ pub fn hashtable_values(table: &impl Words, limit: usize) -> Option<Vec<i64>> {
         values.push(position.cast_signed() + i64::from(signed(table, &mut position)?));
     }
     Some(values)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_table_that_claims_more_buckets_than_addresses_is_refused() {
+        assert_eq!(super::hashtable_values(&super::words_of(&[0xfe, 0, 0, 0, 0]), 9), None);
+    }
 }

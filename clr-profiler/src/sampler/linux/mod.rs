@@ -118,6 +118,8 @@ impl Sampler {
                 .into_iter()
                 .for_each(|(taken, stack)| self.pass_on(taken, &stack[..taken.stack_len as usize], out));
         });
+        // The time of a lost sample is not that of the next one, whose stack may be quite another.
+        self.threads.values_mut().filter(|_| lost > 0).for_each(|thread| thread.cpu_ns = 0);
         for (tid, time) in ended {
             self.threads.remove(&tid);
             Message::ThreadExit.write(time, tid, out);
