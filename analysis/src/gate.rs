@@ -13,7 +13,7 @@ const ERRORS_FOR_ALL: f64 = 3.0;
 const ERRORS_FOR_ONE: f64 = 3.5;
 /// Below this share of all that a rule matches, a method's weight moves with the JIT's inlining.
 const LEAST_SHARE: f64 = 0.05;
-/// A timer measures a thread that never stops almost exactly, but never better than this part of a Poisson variance.
+/// A timer measures long bursts almost exactly, but programs vary too. So this part of a Poisson variance is always assumed.
 const LEAST_VARIANCE: f64 = 0.25;
 
 /// `GLOB:+N%`
@@ -66,14 +66,32 @@ pub struct Check {
     pub verdict: Verdict,
 }
 
+/// The share of some methods' samples that do not follow straight on from another of theirs. A timer errs only where
+/// a burst begins or ends, so this is what is left of a Poisson variance.
+fn burstiness(Side { profile, selection, .. }: &Side, is_wanted: &dyn Fn(&str) -> bool) -> f64 {
+    let (snapshot, period_us) = (profile.snapshot, profile.snapshot.tables.info.period_ns() / 1000);
+    let (stacks, mut last, [mut samples, mut bursts]) =
+        (snapshot.stacks_with(|method| is_wanted(&method.name)), None, [0.0; 2]);
+    selection.for_each_sample(|sample, _| {
+        if stacks[sample.stack.index()] && selection.counts(sample, profile.measure) {
+            let follows = |(thread, end): (_, u64)| {
+                thread == sample.thread && sample.time_us.saturating_sub(end) < period_us / 2
+            };
+            samples += 1.0;
+            bursts += f64::from(!last.replace((sample.thread, sample.end_us())).is_some_and(follows));
+        }
+    });
+    bursts / f64::max(samples, 1.0)
+}
+
 impl Comparison<'_> {
-    fn variance(&self, side: usize, weight: u64) -> f64 {
-        let (Side { profile, selection, tree }, (scale, grain)) = (&self.sides[side], self.scales[side]);
-        let whole = (tree.total() as f64).max(selection.duration_us() as f64 * 1e3);
+    fn variance(&self, side: usize, weight: u64, is_wanted: &dyn Fn(&str) -> bool) -> f64 {
+        let (profile, (scale, grain)) = (self.sides[side].profile, self.scales[side]);
         let part = match profile.measure {
             Measure::Calls if self.basis == Basis::Total => 0.0,
+            Measure::Wall if profile.snapshot.tables.info.counts_calls => 1.0,
             Measure::Cpu | Measure::Wall if profile.unit == Unit::Time => {
-                (1.0 - weight as f64 / whole).max(LEAST_VARIANCE)
+                burstiness(&self.sides[side], is_wanted).max(LEAST_VARIANCE)
             }
             _ => 1.0,
         };
@@ -82,10 +100,13 @@ impl Comparison<'_> {
 
     fn check(&self, rule: &Rule, method: Option<&str>, weights: [u64; 2]) -> Check {
         let [before, after] = [0, 1].map(|side| weights[side] as f64 * self.scales[side].0);
-        let error = (self.variance(0, weights[0]) + self.variance(1, weights[1])).sqrt();
+        let error = || {
+            let matches = method_matcher(method.unwrap_or(&rule.pattern));
+            (self.variance(0, weights[0], &matches) + self.variance(1, weights[1], &matches)).sqrt()
+        };
         let verdict = if after * 100.0 <= before * (100.0 + rule.allowed) {
             Verdict::Passed
-        } else if after - before > error * if method.is_some() { ERRORS_FOR_ONE } else { ERRORS_FOR_ALL } {
+        } else if after - before > error() * if method.is_some() { ERRORS_FOR_ONE } else { ERRORS_FOR_ALL } {
             Verdict::Regressed
         } else {
             Verdict::Unsure

@@ -54,6 +54,8 @@ plain! {
     pub struct Look {
         /// The CPU time that it stands for, if the thread was running.
         pub weight_ns: u64,
+        /// The CPU time before that, whose samples were lost.
+        pub unsampled_ns: u64,
         /// Nonzero if the thread was blocked.
         pub is_waiting: u32,
         /// The call that it was blocked in, by Linux's numbers.

@@ -67,6 +67,10 @@ fn a_stopped_recorder_holds_nothing_up_and_counts_what_its_full_buffers_lost() {
         let snapshot = end(recorder);
         assert_has(&snapshot, "Jobs.First", 150.0);
         assert_has(&snapshot, "Jobs.Second", 220.0);
+        let is_timeline = options.contains(&"timeline") && !options.contains(&"perf");
+        let (second, total) =
+            (snapshot.stacks(&[]).time("Jobs.Second") / 1e3, snapshot.json(&[])["total"].as_f64().unwrap());
+        assert!(second < 400.0 && (!is_timeline || total > 3300.0), "{second} of {total} ms");
         let (kept, lost) =
             (snapshot.stacks(&[]).time("Faults.Deep") / 1e3, &snapshot.json(&[])["quality"]["lost"]);
         println!("{kept} ms kept, and lost {lost}");

@@ -9,7 +9,7 @@ use super::{Recorder, Waiting};
 use crate::event_pipe;
 use crate::names::session::Update;
 use crate::processes::Shared;
-use crate::raw::{RawSample, Record, RecordKind};
+use crate::raw::{self, RawSample, Record, RecordKind};
 use crate::tracing::Traced;
 
 impl<W: Write> Recorder<W> {
@@ -30,7 +30,14 @@ impl<W: Write> Recorder<W> {
     fn take_record(&mut self, Record { time, pid, tid, kind }: Record, process: Option<Shared>) {
         let process = process.filter(|process| !process.borrow().is_left_out);
         match (kind, process) {
-            (RecordKind::Lost(cause, count), _) => self.writer.lost(cause, count),
+            (RecordKind::Lost(cause, count), _) => {
+                self.writer.lost(cause, count);
+                if let Some(threads) =
+                    self.timeline.as_mut().filter(|_| cause == Loss::BufferFull && count > 0)
+                {
+                    threads.note_loss(raw::now(), self.period_ns);
+                }
+            }
             (RecordKind::Sample(sample), process) => {
                 let counts = !sample.is_patches_only
                     && (time >= self.start || (self.is_in_process && sample.site.is_some()))

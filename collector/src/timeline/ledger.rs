@@ -13,7 +13,8 @@ const REMEMBERED_SITES: usize = 64;
 const STATES: [ThreadState; 3] = [ThreadState::Running, ThreadState::Ready, ThreadState::Waiting];
 
 pub enum Entry {
-    Cpu(Unwound),
+    /// With its weight, if that was measured.
+    Cpu(Unwound, Option<u64>),
     /// With the thread that woke it.
     Episode(Episode, Option<ThreadId>),
     Io(IoSum),
@@ -130,16 +131,17 @@ impl Ledger {
             self.owed[state][0] += total.saturating_sub(self.totals[state]).cast_signed();
             self.totals[state] = self.totals[state].max(total);
         }
-        let samples = entries.iter().filter(|(.., entry)| matches!(entry, Entry::Cpu(_))).count();
+        let samples = entries.iter().filter(|(.., entry)| matches!(entry, Entry::Cpu(..))).count();
         // Whole microseconds compress better, and the rest is carried over.
         let cpu_weight = (self.owed[0][0].max(0).cast_unsigned() / samples.max(1) as u64).min(max_cpu_weight)
             / 1000
             * 1000;
         for &(time, thread, ref entry) in entries {
             match entry {
-                Entry::Cpu(stack) if cpu_weight > 0 => {
-                    self.owed[0][0] -= cpu_weight.cast_signed();
-                    write(thread, Settled::Cpu { time, weight: cpu_weight, stack });
+                Entry::Cpu(stack, measured) if measured.unwrap_or(cpu_weight) >= 1000 => {
+                    let weight = measured.unwrap_or(cpu_weight) / 1000 * 1000;
+                    self.owed[0][0] -= weight.cast_signed();
+                    write(thread, Settled::Cpu { time, weight, stack });
                 }
                 Entry::Episode(episode, waker) => {
                     let start = episode.start.max(self.covered_until);
@@ -155,7 +157,7 @@ impl Ledger {
                     }
                 }
                 &Entry::Io(sum) => write(thread, Settled::Io { sum, stack: self.stack(sum.site, sum.start) }),
-                Entry::Cpu(_) | Entry::Account(_) => {}
+                Entry::Cpu(..) | Entry::Account(_) => {}
             }
         }
     }
@@ -201,7 +203,7 @@ mod tests {
             for (state, length, arrives, is_scanned) in steps {
                 let (start, length) = (now, length * 1000);
                 let entry = |weight| match state {
-                    0 => Entry::Cpu(Unwound { stack: StackId(0), surroundings: Surroundings::Unknown, resumed: None }),
+                    0 => Entry::Cpu(Unwound { stack: StackId(0), surroundings: Surroundings::Unknown, resumed: None }, None),
                     _ => Entry::Episode(Episode { start, weight, state: STATES[state], departure: Default::default() }, None),
                 };
                 if is_scanned {

@@ -17,11 +17,12 @@ use super::scopes::Scope;
 use super::{Output, TimelineOptions};
 use crate::process::RowCounts;
 use crate::processes::Shared;
-use crate::raw::TimelineRecord;
+use crate::raw::{RawSample, TimelineRecord};
 use crate::stacks::cues::Surroundings;
 use crate::stacks::{self, Unwound};
 
 const REMEMBERED_ENDPOINTS: usize = 20_000;
+const ACCOUNTED_WITHIN_NS: u64 = 2_000_000_000;
 
 struct Thread {
     process: Shared,
@@ -36,6 +37,9 @@ pub struct Threads {
     /// The newer and the older half of the names of files and peers.
     endpoints: [FxHashMap<u64, Rc<str>>; 2],
     max_cpu_weight: u64,
+    /// The time of lost samples must not be shared among those that were kept. So up to
+    /// this time, none stands for more than this.
+    after_loss: Option<(u64, u64)>,
 }
 
 /// The parts of an [`Output`] that no process owns.
@@ -64,7 +68,18 @@ impl<W> Destination<'_, W> {
 
 impl Threads {
     pub fn new(options: TimelineOptions, max_cpu_weight: u64) -> Self {
-        Self { options, by_tid: FxHashMap::default(), endpoints: Default::default(), max_cpu_weight }
+        Self {
+            options,
+            by_tid: FxHashMap::default(),
+            endpoints: Default::default(),
+            max_cpu_weight,
+            after_loss: None,
+        }
+    }
+
+    /// Says that some samples from before `time` were lost.
+    pub fn note_loss(&mut self, time: u64, period_ns: u64) {
+        self.after_loss = Some((time.saturating_add(ACCOUNTED_WITHIN_NS), period_ns));
     }
 
     /// Forgets every thread, since their accounts begin anew with collection.
@@ -115,25 +130,26 @@ impl Threads {
         self.thread(tid, process, row).ledger.add(time, row, entry);
     }
 
-    /// `site` is `None` for a sample of the CPU.
     pub fn take_stack(
         &mut self,
         time: u64,
         tid: u32,
         process: &Shared,
         row: ThreadId,
-        site: Option<u64>,
+        sample: &RawSample,
         stack: Unwound,
     ) {
         let ledger = &mut self.thread(tid, process, row).ledger;
-        match site {
+        match sample.site {
             Some(site) => ledger.add_stack(site, time, stack),
-            None => ledger.add(time, row, Entry::Cpu(stack)),
+            None => ledger.add(time, row, Entry::Cpu(stack, sample.weight)),
         }
     }
 
     /// Writes what each thread did up to `until`, or as far as its process's events have been interpreted.
     pub fn settle(&mut self, until: u64, destination: &mut Destination<impl Write>) -> io::Result<()> {
+        let max_cpu_weight = self.after_loss.map_or(self.max_cpu_weight, |(_, weight)| weight);
+        self.after_loss.take_if(|(time, _)| *time < until);
         for (&tid, Thread { process, inner_tid, ledger, .. }) in &mut self.by_tid {
             let mut process = process.borrow_mut();
             let events = process.events.take();
@@ -150,7 +166,7 @@ impl Threads {
                 output: destination.of(&mut process),
             };
             let until = until.min(events.as_ref().map_or(u64::MAX, |events| events.interpreted_until));
-            ledger.settle(until, self.max_cpu_weight, |thread, settled| settler.write(thread, settled));
+            ledger.settle(until, max_cpu_weight, |thread, settled| settler.write(thread, settled));
             settler.output.flush_if_full()?;
             process.events = events;
         }

@@ -64,6 +64,8 @@ struct Thread {
     /// At its last sample.
     cpu_ns: u64,
     name: [u8; 16],
+    /// Whether it may have lost some since.
+    has_gap: bool,
 }
 
 pub struct Sampler {
@@ -97,12 +99,15 @@ impl Sampler {
     ) {
         let thread = self.threads.entry(tid).or_default();
         // A first sample also stands for the time after the last, so that brief threads get their due on average.
-        let weight_ns =
+        let used_ns =
             cpu_ns.checked_sub(thread.cpu_ns).filter(|_| thread.cpu_ns > 0).unwrap_or(self.period_ns);
-        if std::mem::replace(thread, Thread { cpu_ns, name }).name != name {
+        // The time of a lost sample is not that of the next one, whose stack may be quite another.
+        let weight_ns = if thread.has_gap { used_ns.min(self.period_ns) } else { used_ns };
+        if std::mem::replace(thread, Thread { cpu_ns, name, has_gap: false }).name != name {
             Message::ThreadName(&name_text(&name)).write(time, tid, out);
         }
-        Message::Look(Look { weight_ns, ..look }, stack).write(time, tid, out);
+        Message::Look(Look { weight_ns, unsampled_ns: used_ns - weight_ns, ..look }, stack)
+            .write(time, tid, out);
     }
 
     pub fn take(&mut self, out: &mut Vec<u8>) -> Duration {
@@ -118,8 +123,7 @@ impl Sampler {
                 .into_iter()
                 .for_each(|(taken, stack)| self.pass_on(taken, &stack[..taken.stack_len as usize], out));
         });
-        // The time of a lost sample is not that of the next one, whose stack may be quite another.
-        self.threads.values_mut().filter(|_| lost > 0).for_each(|thread| thread.cpu_ns = 0);
+        self.threads.values_mut().for_each(|thread| thread.has_gap |= lost > 0);
         for (tid, time) in ended {
             self.threads.remove(&tid);
             Message::ThreadExit.write(time, tid, out);

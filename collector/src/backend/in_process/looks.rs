@@ -58,8 +58,8 @@ impl Thread {
     }
 
     fn take(&mut self, time: u64, look: &Look, records: &mut Vec<Record>) {
-        let scanned = &mut self.scanned;
-        let (span, ran) = (time.saturating_sub(scanned.since), look.weight_ns + self.overdrawn_ns);
+        let (scanned, used_ns) = (&mut self.scanned, look.weight_ns + look.unsampled_ns.min(MAX_WEIGHT_NS));
+        let (span, ran) = (time.saturating_sub(scanned.since), used_ns + self.overdrawn_ns);
         if scanned.state == ThreadState::Waiting || look.is_waiting == 0 {
             let (off_cpu, state) = (span.saturating_sub(ran), scanned.state.max(ThreadState::Ready));
             records.extend(
@@ -69,7 +69,7 @@ impl Thread {
             scanned.totals[state as usize] += off_cpu;
             (scanned.since, self.overdrawn_ns) = (scanned.since + span, ran.saturating_sub(span));
         }
-        scanned.totals[ThreadState::Running as usize] += look.weight_ns;
+        scanned.totals[ThreadState::Running as usize] += used_ns;
         scanned.state = if look.is_waiting != 0 { ThreadState::Waiting } else { ThreadState::Running };
         let system_call = look.system_call.try_into().unwrap_or(NO_SYSTEM_CALL);
         let has_file = look.is_waiting != 0 && clrscope_bpf::uses_descriptor(system_call);
