@@ -3,6 +3,8 @@
 mod args;
 mod input;
 mod messages;
+#[cfg(all(test, unix))]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::io::Write;
