@@ -98,7 +98,7 @@ pub fn find(name: &str) -> Result<Configuration> {
         1 => Ok(found.remove(0)),
         0 if known.is_empty() => {
             bail!(
-                "there is no {OWN_FILE} here, and no project with a Properties/launchSettings.json. Run this in the folder that has one"
+                "there is no run configuration here, in a {OWN_FILE} or a project's Properties/launchSettings.json. Run this in the folder that has one"
             )
         }
         0 => bail!("no run configuration is called '{name}'. There are: {known}"),

@@ -163,6 +163,7 @@ impl Node<'_> {
 
 /// A bare name is looked for on `PATH`, and any other path starts at `base`.
 pub fn program_path(text: &str, base: &Path) -> OsString {
+    let text = text.trim();
     let is_path = text.contains(['/', '\\']) || super::is_assembly(text.as_ref());
     if is_path { base.join(text.replace('\\', std::path::MAIN_SEPARATOR_STR)).into() } else { text.into() }
 }

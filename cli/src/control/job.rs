@@ -98,10 +98,13 @@ impl Job {
             #[cfg(unix)]
             Subject::Host(host) => (Recording::host(host, None, options)?, None),
             Subject::Program(mut program) => {
-                let door = Door::for_launch(&mut program)?;
+                // Regions alone are not worth failing the recording for.
+                let door = Door::for_launch(&mut program)
+                    .map(Some)
+                    .or_else(|error| if api == Api::Regions { Ok(None) } else { Err(error) })?;
                 let (recording, launched) = Recording::launch(program, options)?;
                 child = Some(launched);
-                (recording, Some(door))
+                (recording, door)
             }
         };
         let ((remote, orders), (door, doorstop)) = (collector::remote(), door.unzip());

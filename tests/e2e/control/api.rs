@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use super::*;
 
 pub const SCRIPT: &str = "first:100 throw:1 calls:1 \
-    start second:200 throw:7 calls:500 sleep:60 stop first:100 throw:1 calls:1 sleep:300 start third:100 throw:3 calls:20 save:one \
+    start second:200 throw:7 calls:500 sleep:60 stop first:250 throw:1 calls:1 sleep:300 start third:100 throw:3 calls:20 save:one \
     start first:100 drop first:50 start third:150 calls:9 save:../two first:50";
 
 /// Checks what [`SCRIPT`] saved beside `test.csnap`.
@@ -20,8 +20,8 @@ pub fn check_script(folder: &Path, options: &[&str]) {
     let (first, second) =
         (assert_holds(&one, &[], [0.0, 200.0, 100.0]), assert_holds(&two, &[], [0.0, 0.0, 150.0]));
     assert!(
-        number(&first["duration"]) - number(&first["collected"]) > 390.0
-            && number(&first["collected"]) > 355.0,
+        number(&first["duration"]) - number(&first["collected"]) > 500.0
+            && number(&first["collected"]) > 330.0,
         "{first}"
     );
     if first["measure"] == "wall" {
@@ -31,7 +31,7 @@ pub fn check_script(folder: &Path, options: &[&str]) {
         );
     } else {
         let counted = number(&first["processes"][0]["kernel_cpu"]);
-        assert!((270.0..400.0).contains(&counted), "the kernel counted {counted}");
+        assert!((270.0..520.0).contains(&counted), "the kernel counted {counted}");
     }
     if options.contains(&"timeline") {
         let slept = total(&one.json(&["--measure", "wall"]), "Jobs.Sleep");

@@ -58,7 +58,7 @@ warm-up = "1s"
 #[test]
 fn a_mistake_names_its_line_and_key() {
     let folder = tempfile::tempdir().unwrap();
-    assert_fails(record(folder.path(), "a", &[]), 1, "there is no clrscope.toml here");
+    assert_fails(record(folder.path(), "a", &[]), 1, "there is no run configuration here");
     let mistakes = [
         ("[a]\nprogram = 'x'\nmode = 'fast'", "line 3: 'mode': expected sampling"),
         ("[a]\nprogram = 'x'\n\nrate = 0", "line 4: 'rate': expected samples"),

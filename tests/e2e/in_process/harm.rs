@@ -69,3 +69,12 @@ fn another_user_cannot_connect_even_to_a_socket_that_is_open_to_all() {
     };
     assert_eq!([greeting_bytes(65534), greeting_bytes(0)], [0, 1]);
 }
+
+#[test]
+fn a_sample_never_overflows_the_stack_on_which_the_runtime_handles_a_fault() {
+    on_each_runtime(|major| {
+        let mut target = Target::start(&mut scenario(major, "faults"));
+        let snapshot = CLRSCOPE.record(&target, 2000, IN_PROCESS);
+        assert!(number(&snapshot.json(&[])["total"]) > 1600.0 && target.finish());
+    });
+}

@@ -39,6 +39,7 @@ static class Program
         "replaced" => Generated.ReplacedFile(),
         "signals" => Stress.Signals(takesUrgent: false),
         "urgent-signals" => Stress.Signals(takesUrgent: true),
+        "faults" => Stress.Faults,
         "churn" => Stress.Churn(),
         "gaps" => Gaps.Measure(parkedThreads: 200),
         "crowded" => Gaps.MeasureWithMethods(100_000),

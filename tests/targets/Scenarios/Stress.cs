@@ -45,6 +45,12 @@ static unsafe class Stress
         };
     }
 
+    /// Spends its time where the runtime turns a fault into an exception, partly on its small stack for signals.
+    public static void Faults()
+    {
+        for (int i = 0; i < 1000; i++) CatchFault();
+    }
+
     /// Collects, compiles, throws and starts threads, all at once.
     public static Action Churn()
     {

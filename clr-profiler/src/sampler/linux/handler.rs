@@ -27,6 +27,8 @@ const REGISTERS: [i32; 16] = {
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
 /// How many threads are in the handler.
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
+/// The runtime's own handler for the signal that we share with it.
+static RUNTIME_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
 /// What the handler writes before a stack.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -93,12 +95,42 @@ extern "C" fn on_signal(_: i32, info: &libc::siginfo_t, context: *mut c_void) {
     INSIDE.fetch_sub(1, SeqCst);
 }
 
-fn action_of(signal: i32) -> Option<libc::sighandler_t> {
+/// Passes all but a timer's signals on to the runtime. It jumps, since that handler may stay for long or never return.
+#[unsafe(naked)]
+extern "C" fn on_shared_signal() {
+    std::arch::naked_asm!(
+        "cmp dword ptr [rsi + {code}], {timer}",
+        "je {ours}",
+        "jmp qword ptr [rip + {theirs}]",
+        code = const std::mem::offset_of!(libc::siginfo_t, si_code),
+        timer = const libc::SI_TIMER,
+        ours = sym on_signal,
+        theirs = sym RUNTIME_HANDLER,
+    )
+}
+
+fn action_of(signal: i32) -> Option<libc::sigaction> {
     // SAFETY: this only reads the action.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        (libc::sigaction(signal, std::ptr::null(), &mut action) == 0).then_some(action.sa_sigaction)
+        (libc::sigaction(signal, std::ptr::null(), &mut action) == 0).then_some(action)
     }
+}
+
+fn replace_action(signal: i32, action: &libc::sigaction) -> bool {
+    // SAFETY: each caller's handler has the form that its flags say.
+    unsafe { libc::sigaction(signal, action, null_mut()) == 0 }
+}
+
+/// The runtime begins to handle a fault on a small stack of its own, which one more signal would overflow. The one
+/// signal that it blocks meanwhile, and unblocks again, is that with which it stops threads. This is its action for that.
+fn shareable_action() -> Option<libc::sigaction> {
+    let (fault, action) = (action_of(libc::SIGSEGV)?, action_of(libc::SIGRTMIN())?);
+    // SAFETY: the set was filled in by the kernel.
+    let is_blocked_in_faults = unsafe { libc::sigismember(&fault.sa_mask, libc::SIGRTMIN()) } == 1;
+    let has_handler = action.sa_flags & libc::SA_SIGINFO != 0
+        && ![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction);
+    (is_blocked_in_faults && has_handler).then_some(action)
 }
 
 /// Not on the alternate stack: the runtime leaves frames there while it handles a fault elsewhere.
@@ -108,7 +140,7 @@ fn set_action(signal: i32, handler: libc::sighandler_t, flags: i32) -> bool {
         let mut action = libc::sigaction { sa_sigaction: handler, sa_flags: flags, ..std::mem::zeroed() };
         // The collector's signal would otherwise stop a thread in the middle of its sample.
         libc::sigfillset(&mut action.sa_mask);
-        libc::sigaction(signal, &action, null_mut()) == 0
+        replace_action(signal, &action)
     }
 }
 
@@ -122,14 +154,20 @@ pub fn first_stack_top() -> Option<u64> {
 pub struct Handler {
     pub signal: i32,
     shared: Arc<Shared>,
+    /// Set if the signal is the runtime's.
+    replaced: Option<libc::sigaction>,
 }
 
 impl Handler {
     pub fn install(memory: File) -> io::Result<Self> {
         // SIGURG is ignored by default, so one that outlives our handler, as across an `exec`, kills nothing.
         let mut signals = [libc::SIGURG].into_iter().chain((libc::SIGRTMIN() + 8..libc::SIGRTMAX()).rev());
-        let signal = signals
-            .find(|&signal| action_of(signal) == Some(libc::SIG_DFL))
+        let (replaced, is_free) = (shareable_action(), |&signal: &i32| {
+            action_of(signal).is_some_and(|action| action.sa_sigaction == libc::SIG_DFL)
+        });
+        let signal = replaced
+            .map(|_| libc::SIGRTMIN())
+            .or_else(|| signals.find(is_free))
             .ok_or(io::Error::other("it has no signal to spare"))?;
         let shared = Arc::new(Shared {
             arena: Arena::new()?,
@@ -139,9 +177,20 @@ impl Handler {
         SHARED
             .compare_exchange(null_mut(), Arc::as_ptr(&shared).cast_mut(), SeqCst, SeqCst)
             .map_err(|_| io::Error::other("another recorder is sampling it"))?;
-        let handler = Self { signal, shared };
-        let is_set = set_action(signal, on_signal as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+        let handler = Self { signal, shared, replaced };
+        let is_set = match replaced {
+            Some(theirs) => {
+                RUNTIME_HANDLER.store(theirs.sa_sigaction, SeqCst);
+                replace_action(signal, &libc::sigaction { sa_sigaction: handler.address(), ..theirs })
+            }
+            None => set_action(signal, handler.address(), libc::SA_SIGINFO | libc::SA_RESTART),
+        };
         if is_set { Ok(handler) } else { Err(io::Error::last_os_error()) }
+    }
+
+    fn address(&self) -> usize {
+        (if self.replaced.is_some() { on_shared_signal as *const () } else { on_signal as *const () })
+            as usize
     }
 
     pub fn buffer(&self) -> Arc<Shared> {
@@ -150,13 +199,16 @@ impl Handler {
 
     /// False once the application has taken the signal for itself.
     pub fn is_still_ours(&self) -> bool {
-        action_of(self.signal) == Some(on_signal as *const () as usize)
+        action_of(self.signal).is_some_and(|action| action.sa_sigaction == self.address())
     }
 }
 
 impl Drop for Handler {
     fn drop(&mut self) {
-        if self.is_still_ours() {
+        if let Some(theirs) = self.replaced.filter(|_| self.is_still_ours()) {
+            // The runtime ignores a timer's signal that is still pending.
+            replace_action(self.signal, &theirs);
+        } else if self.is_still_ours() {
             // Ignoring a signal discards those that are pending.
             set_action(self.signal, libc::SIG_IGN, 0);
             set_action(self.signal, libc::SIG_DFL, 0);
