@@ -108,6 +108,10 @@ fn two_hundred_attaches_of_the_library_leave_nothing_behind() {
         library::cycle_recorders(CLRSCOPE, major, 200, &["--backend", "in-process"]);
     }
     library::cycle_recorders(CLRSCOPE, 10, 200, &["--mode", "line-by-line"]);
+}
+
+#[test]
+fn two_hundred_attaches_under_wine_leave_the_target_working() {
     library::cycle_recorders_under_wine(&Wine::start(), 200);
 }
 
