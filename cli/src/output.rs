@@ -52,7 +52,8 @@ impl Output {
     #[cfg_attr(windows, allow(unused_variables, reason = "a file gets the access list of its folder"))]
     pub fn create(path: &Path, overwrite: bool, mode: u32) -> Result<Self> {
         let stream = |file| Ok(Self { file, path: None, temporary: None, overwrite });
-        let cannot_write = || format!("cannot write {}; choose another place for it", path.display());
+        let cannot_write =
+            || format!("cannot write {}; choose another place with -o or --save-to", path.display());
         if is_standard_stream(path) {
             let own = cfg_select! {
                 unix => std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?,

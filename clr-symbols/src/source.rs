@@ -59,7 +59,7 @@ impl Source {
 
     /// The same bytes, with recent pages kept. For bytes that do not change.
     pub(crate) fn cached(self) -> Self {
-        PageCache::new(self, CACHED_PAGES, PAGE_BYTES).into()
+        PageCache::new(self, CACHED_PAGES).into()
     }
 
     /// The bytes from an offset on.
@@ -121,14 +121,13 @@ impl Source {
 /// Keeps recently read pages.
 pub(crate) struct PageCache {
     source: Source,
-    page_bytes: usize,
     /// Each page's number and bytes, in the slot that its number picks.
     pages: RefCell<Vec<(Option<u64>, Vec<u8>)>>,
 }
 
 impl PageCache {
-    pub fn new(source: Source, pages: usize, page_bytes: usize) -> Self {
-        Self { source, page_bytes, pages: vec![(None, Vec::new()); pages].into() }
+    pub fn new(source: Source, pages: usize) -> Self {
+        Self { source, pages: vec![(None, Vec::new()); pages].into() }
     }
 
     pub fn clear(&self) {
@@ -143,15 +142,15 @@ impl PageCache {
 
 impl ReadAt for PageCache {
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
-        let (number, within) = (offset / self.page_bytes as u64, offset % self.page_bytes as u64);
-        if within as usize + buffer.len() > self.page_bytes {
+        let (number, within) = (offset / PAGE_BYTES as u64, offset % PAGE_BYTES as u64);
+        if within as usize + buffer.len() > PAGE_BYTES {
             return self.source.read(offset, buffer);
         }
         let mut pages = self.pages.borrow_mut();
         let slot = number as usize % pages.len();
         let (cached, page) = &mut pages[slot];
         if cached.replace(number) != Some(number) {
-            page.resize(self.page_bytes, 0);
+            page.resize(PAGE_BYTES, 0);
             let len = self.source.read(offset - within, page);
             page.truncate(len);
         }

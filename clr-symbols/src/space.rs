@@ -17,9 +17,7 @@ use crate::source::{PageCache, Source};
 use crate::target::{MappedFile, Mapping, Target};
 use crate::unwind::Rule;
 
-const CACHED_PAGES: usize = 251;
-/// The runtime's records are small and scattered, so most of a larger read would be copied for nothing.
-const PAGE_BYTES: usize = 1024;
+const CACHED_PAGES: usize = 127;
 
 /// Where the names of generated code may come from.
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +101,7 @@ pub struct AddressSpace {
 impl AddressSpace {
     /// A process with nothing mapped.
     pub fn new(target: Rc<dyn Target>, images: Rc<Images>, sources: NameSources) -> Self {
-        let recent_memory = Rc::new(PageCache::new(Source::shared(target.clone()), CACHED_PAGES, PAGE_BYTES));
+        let recent_memory = Rc::new(PageCache::new(Source::shared(target.clone()), CACHED_PAGES));
         Self {
             memory: Source::shared(recent_memory.clone()),
             recent_memory,
