@@ -13,7 +13,6 @@ mod interchange;
 mod launch;
 mod lines;
 mod names;
-mod old_kernel;
 mod other_runtimes;
 mod parsers;
 mod real_programs;

@@ -3,6 +3,7 @@
 mod faults;
 mod fuzzing;
 mod install;
+mod old_kernel;
 
 use std::time::Duration;
 

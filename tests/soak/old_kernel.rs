@@ -5,8 +5,9 @@ use std::path::Path;
 use clrscope_testkit::dotnet::Part;
 use clrscope_testkit::guest::Guest;
 use clrscope_testkit::programs::CONTROLLED;
+use clrscope_testkit::report::{Snapshot, Stacks};
 
-use crate::*;
+use crate::CLRSCOPE;
 
 const SCRIPT: &str = r#"
 uname -r
