@@ -103,7 +103,13 @@ impl<W: Write> Recorder<W> {
         // kernel is not seen, the time without samples is system time, which is not theirs to have.
         let (is_in_process, misses_system_time) =
             (kind == BackendKind::InProcess, kind == BackendKind::Perf && kernel.is_none());
-        let max_cpu_weight = if misses_system_time { period_ns } else { 4 * period_ns };
+        let max_cpu_weight = if is_in_process {
+            u64::MAX
+        } else if misses_system_time {
+            period_ns
+        } else {
+            4 * period_ns
+        };
         Self {
             timeline: processes.timeline.clone().map(|options| Threads::new(options, max_cpu_weight)),
             writer,

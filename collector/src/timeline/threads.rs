@@ -142,7 +142,8 @@ impl Threads {
         let ledger = &mut self.thread(tid, process, row).ledger;
         match sample.site {
             Some(site) => ledger.add_stack(site, time, stack),
-            None => ledger.add(time, row, Entry::Cpu(stack, sample.weight)),
+            // On Windows a weight is an estimate, which the account corrects.
+            None => ledger.add(time, row, Entry::Cpu(stack, sample.weight.filter(|_| cfg!(unix)))),
         }
     }
 
